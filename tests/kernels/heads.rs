@@ -18,21 +18,23 @@ fn rotate(head: &[f64], angles: &[f64], pairing: Pairing) -> Vec<f64> {
 
 #[wasm_bindgen_test]
 async fn projections_are_rotated_and_stored_at_the_cursor() {
-    // Rows, rows that hold tokens, head size, dimensions that rotate, pairing, whether heads have a norm.
+    // Rows, rows that hold tokens, input columns, head size, dimensions that rotate, pairing, whether heads have a
+    // norm, whether there is a bias. The last is Qwen2's: it binds the most, and is wide enough to split.
     let cases = [
-        (1, 1, 6, 6, Pairing::Halves, false),
-        (33, 31, 66, 24, Pairing::Halves, false),
-        (3, 3, 8, 8, Pairing::Neighbours, false),
-        (1, 1, 130, 130, Pairing::Halves, true),
-        (5, 3, 6, 4, Pairing::Neighbours, true),
+        (1, 1, 24, 6, 6, Pairing::Halves, false, false),
+        (33, 31, 24, 66, 24, Pairing::Halves, false, false),
+        (3, 3, 24, 8, 8, Pairing::Neighbours, false, false),
+        (1, 1, 24, 130, 130, Pairing::Halves, true, false),
+        (5, 3, 24, 6, 4, Pairing::Neighbours, true, false),
+        (8, 7, 264, 8, 8, Pairing::Halves, false, true),
     ];
     let mut bench = Bench::new().await;
-    let (cols, position, capacity) = (24, 3, 36);
-    for (rows, count, head_dim, rotary_dim, pairing, normed) in cases {
+    let (position, capacity) = (3, 36);
+    for (rows, count, cols, head_dim, rotary_dim, pairing, normed, biased) in cases {
         let shape = HeadShape { heads: 4, kv_heads: 2, head_dim };
         let (x, weight) = (bench.input(rows, cols, DType::F32), bench.random_rows(8 * head_dim, cols));
         let (angles, gains) = (bench.random_rows(capacity, rotary_dim), bench.input(1, 2 * head_dim, DType::F32));
-        let size = head_dim as usize;
+        let (size, bias) = (head_dim as usize, biased.then(|| bench.input(1, 8 * head_dim, DType::F32)));
         let matrix =
             bench.matrix(&[weight[..5 * size].to_vec(), weight[5 * size..].to_vec()], WeightFormat::Bf16, false);
         let cursor = Cursor::new(&bench.runtime, rows).unwrap();
@@ -40,8 +42,9 @@ async fn projections_are_rotated_and_stored_at_the_cursor() {
 
         let project = |row: usize, heads: std::ops::Range<usize>| -> Vec<f64> {
             let head = |index: usize| {
-                let mut head: Vec<f64> =
-                    weight[index * size..][..size].iter().map(|w| dot(w, &x.values[row])).collect();
+                let output =
+                    |at: usize| dot(&weight[at], &x.values[row]) + bias.as_ref().map_or(0.0, |b| b.values[0][at]);
+                let mut head: Vec<f64> = (index * size..(index + 1) * size).map(output).collect();
                 if index < 6 && normed {
                     head = rms_norm(&head, &gains.values[0][index / 4 * size..], 0.5);
                 }
@@ -60,7 +63,8 @@ async fn projections_are_rotated_and_stored_at_the_cursor() {
                 cursor: Some(&cursor),
             };
             let record = |program: &mut Program| {
-                let all = program.project_heads(&x.view, &Linear::new(&matrix), &heads)?;
+                let linear = Linear { bias: bias.as_ref().map(|bias| bias.view.clone()), ..Linear::new(&matrix) };
+                let all = program.project_heads(&x.view, &linear, &heads)?;
                 program.copy(&all.slice_rows(0, count as u32)?, Output::Into(&queries.view)).map(drop)
             };
             bench.run(form, record).await;

@@ -3,6 +3,7 @@
 
 #include reduce
 #include vector x
+#include head_pairs
 #include heads
 #if HEAD_NORM
 // The gains of a query head, then those of a key head.

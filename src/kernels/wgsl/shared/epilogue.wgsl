@@ -1,32 +1,19 @@
-// What every matrix product does with its sums. They come in pairs, from the two weight rows that `pair_rows` names:
-// a gate and its up row, two rows that rotate together, or just two neighbours. `params.first` is the first output
-// of this part of the matrix, which has `params.weight_rows` rows.
+// What every matmul does with a finished pair of sums: the bias, then the activation, the gate and the scales, or else
+// the rotation and the write to the KV cache.
 
+#include row_pairs
 #if BIAS
 #include vector bias
 #end
 
-fn pair_count() -> u32 {
-  return (params.weight_rows + 1) / 2;
-}
-
 #if TO_HEADS
 #include heads
-
-fn pair_rows(pair: u32) -> vec2u {
-  return head_pair(params.first / 2 + min(pair, pair_count() - 1)) - params.first;
-}
 #else
 #include activation
 #include output result
 #if SCALED
 #include vector scales
 #end
-
-fn pair_rows(pair: u32) -> vec2u {
-  let last = params.weight_rows - 1;
-  return min(select(2 * pair + vec2u(0, 1), pair + vec2u(0, pair_count()), GATED), vec2u(last));
-}
 
 fn store_output(row: u32, col: u32, value: f32) {
 #if SCALED

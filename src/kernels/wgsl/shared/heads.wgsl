@@ -1,6 +1,7 @@
 // Deals the columns of a joint query, key and value projection to their three matrices, two at a time, and rotates
 // queries and keys on the way. The two columns that rotate together are stored side by side. That reorders a head
 // alike in queries and keys, so no score changes, and lets one thread fill a whole word of an f16 cache.
+// It needs `head_pairs.wgsl`.
 
 #include output queries
 #if KEYS
@@ -15,21 +16,6 @@
 #include cursor
 var<storage, read> cursor: Cursor;
 #end
-
-const QUERY_COLS = HEADS * HEAD_DIM;
-const KEY_COLS = KV_HEADS * HEAD_DIM;
-
-fn rotates(pair: u32) -> bool {
-  return 2 * pair < QUERY_COLS + KEY_COLS && 2 * pair % HEAD_DIM < ROTARY_DIM;
-}
-
-// The two columns of the projection that make up a pair.
-fn head_pair(pair: u32) -> vec2u {
-  if ROTATE_HALVES && rotates(pair) {
-    return 2 * pair - pair % (HEAD_DIM / 2) + vec2u(0, ROTARY_DIM / 2);
-  }
-  return 2 * pair + vec2u(0, 1);
-}
 
 fn store_head_pair(row: u32, pair: u32, unrotated: vec2f) {
   var position = row;
