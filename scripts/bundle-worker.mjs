@@ -8,12 +8,12 @@ import { DIST } from './lib/project.mjs';
 const workerSources = {
   name: 'worker-sources',
   setup(build) {
-    build.onResolve({ filter: /\/wasm-sources\.js$/ }, () => ({ path: path.join(DIST, 'worker-wasm-sources.js') }));
+    build.onResolve({ filter: /^\.\/wasm-sources\.js$/ }, () => ({ path: path.join(DIST, 'worker/wasm-sources.js') }));
   },
 };
 
 const { outputFiles } = await esbuild.build({
-  entryPoints: [path.join(DIST, 'worker-main.js')],
+  entryPoints: [path.join(DIST, 'worker/main.js')],
   plugins: [workerSources],
   bundle: true,
   format: 'esm',

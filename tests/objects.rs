@@ -3,16 +3,16 @@
 
 use std::rc::Rc;
 
-use holdfast::error::Code;
+use holdfast::base::Code;
 use holdfast::gpu::{Access, Batch, Buffer, Dispatch, Shader};
-use holdfast::runtime::{LossPolicy, Options, Place, Runtime, Tensor};
+use holdfast::runtime::{DeviceType, LossPolicy, Runtime, RuntimeOptions, Tensor};
 use holdfast::tensor::DType;
 use wasm_bindgen_test::{wasm_bindgen_test, wasm_bindgen_test_configure};
 
 wasm_bindgen_test_configure!(run_in_browser);
 
 fn words(runtime: &Runtime, values: &[u32]) -> Tensor {
-    let tensor = runtime.empty(&[values.len() as u32], DType::U32, Place::Gpu).unwrap();
+    let tensor = runtime.empty(&[values.len() as u32], DType::U32, DeviceType::Gpu).unwrap();
     runtime.write_bytes(&tensor, &bytemuck::cast_slice::<_, u8>(values).into()).unwrap();
     tensor
 }
@@ -34,7 +34,9 @@ fn add_multiple(factor: u32) -> Rc<Shader> {
 
 #[wasm_bindgen_test]
 async fn an_open_batch_keeps_evicted_pipelines_and_dropped_tensors() {
-    let runtime = Runtime::with_new_device(Options { pipeline_cache_capacity: 1, ..Options::default() }).await.unwrap();
+    let runtime = Runtime::with_new_device(RuntimeOptions { pipeline_cache_capacity: 1, ..RuntimeOptions::default() })
+        .await
+        .unwrap();
     let device = runtime.device().unwrap();
     let sum = words(&runtime, &[0]);
     let mut batch = Batch::new(&device).unwrap();
@@ -52,7 +54,7 @@ async fn an_open_batch_keeps_evicted_pipelines_and_dropped_tensors() {
 
 #[wasm_bindgen_test]
 async fn what_the_runtime_keeps_outlives_the_scope_that_it_came_from() {
-    let runtime = Runtime::with_new_device(Options::default()).await.unwrap();
+    let runtime = Runtime::with_new_device(RuntimeOptions::default()).await.unwrap();
     let store = runtime.store();
     let outer = store.enter_scope().unwrap();
     let ticket = store.hand_out(words(&runtime, &[5, 6])).unwrap();
@@ -68,7 +70,7 @@ async fn what_the_runtime_keeps_outlives_the_scope_that_it_came_from() {
 
 #[wasm_bindgen_test]
 async fn a_kept_runtime_recovers_without_its_tensors() {
-    let options = Options { loss_policy: LossPolicy::Keep, ..Options::default() };
+    let options = RuntimeOptions { loss_policy: LossPolicy::Keep, ..RuntimeOptions::default() };
     let runtime = Runtime::with_new_device(options).await.unwrap();
     let old = words(&runtime, &[1]);
     let pending = runtime.read_bytes(&old).unwrap();

@@ -3,15 +3,15 @@
 #![no_main]
 
 use holdfast::text::{GgufText, Tokenizer, TokenizerConfig};
-use holdfast::weights::gguf::{MAX_HEADER_BYTES, Parsed, parse_header};
+use holdfast::formats::gguf::{MAX_HEADER_BYTES, ParsedHeader, parse_header};
 
 /// Large enough for offsets that need more than 32 bits.
 const FILE_SIZE: u64 = 1 << 40;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let header = match parse_header("file", bytes, FILE_SIZE) {
-        Ok(Parsed::Whole(header)) => header,
-        Ok(Parsed::Needs(needed)) => return assert!(bytes.len() < needed as usize && needed <= MAX_HEADER_BYTES),
+        Ok(ParsedHeader::Whole(header)) => header,
+        Ok(ParsedHeader::Needs(needed)) => return assert!(bytes.len() < needed as usize && needed <= MAX_HEADER_BYTES),
         Err(_) => return,
     };
     assert!(header.tensors.values().all(|info| info.bytes.start <= info.bytes.end && info.bytes.end <= FILE_SIZE));

@@ -1,7 +1,7 @@
 //! The parsers must not panic, and what they accept must lie inside the file and fit its shape.
 #![no_main]
 
-use holdfast::weights::{StoredType, safetensors};
+use holdfast::formats::{StoredType, safetensors};
 
 /// Large enough for offsets that need more than 32 bits.
 const FILE_SIZE: u64 = 1 << 40;

@@ -3,8 +3,8 @@
 use js_sys::Array;
 use wasm_bindgen::prelude::*;
 
-use crate::error::{Error, Result};
-use crate::js_host::property;
+use crate::base::js_host::property;
+use crate::base::{Error, Result};
 use crate::object::Ticket;
 use crate::{ensure, error};
 

@@ -3,10 +3,10 @@
 use wasm_bindgen::prelude::*;
 
 use super::source::LoadRequest;
+use crate::base::Result;
 use crate::error;
-use crate::error::Result;
-use crate::weights::Address;
-use crate::weights::cache::catalog;
+use crate::source::Address;
+use crate::source::cache::catalog;
 
 #[wasm_bindgen(js_name = listCachedModels)]
 pub async fn list_cached_models() -> Result<JsValue> {

@@ -3,18 +3,17 @@
 use js_sys::Function;
 use wasm_bindgen::prelude::*;
 
-use super::RuntimeHandle;
 use super::language::{RequestHandle, parse};
+use super::runtime::RuntimeHandle;
 use super::source::{LoadRequest, quantize_from_js};
-use crate::embedding::{Embedder, EmbeddingOptions, load_embedding_model};
-use crate::error::{Error, Result};
+use crate::base::{Error, Result, Signal};
+use crate::embedding::{EmbeddingModel, EmbeddingOptions, load_embedding_model};
 use crate::runtime::{Runtime, pending};
-use crate::signal::Signal;
-use crate::weights::Checkpoint;
+use crate::source::Checkpoint;
 
 /// Freeing it disposes the model.
 #[wasm_bindgen]
-pub struct EmbeddingHandle(Embedder, Option<Runtime>);
+pub struct EmbeddingHandle(EmbeddingModel, Option<Runtime>);
 
 impl Drop for EmbeddingHandle {
     fn drop(&mut self) {

@@ -5,26 +5,26 @@ use js_sys::{Array, Float32Array, Function, Math, Promise, Uint8Array};
 use wasm_bindgen::prelude::*;
 use wasm_bindgen_futures::{JsFuture, future_to_promise};
 
-use super::RuntimeHandle;
 use super::argument::integer;
 use super::language::parse;
+use super::runtime::RuntimeHandle;
 use super::source::{Abort, LoadRequest, quantize_from_js};
-use crate::diffusion::{Bitmap, Call, Image, Painter, Size};
+use crate::base::js_host::{describe, object, property};
+use crate::base::{Error, Result};
 use crate::error;
-use crate::error::{Error, Result};
-use crate::js_host::{describe, object, property};
+use crate::image::{Bitmap, Image, ImageCall, ImageModel, Size};
 use crate::runtime::{Runtime, pending};
-use crate::weights::Checkpoint;
+use crate::source::Checkpoint;
 
 /// Freeing it disposes the model.
 #[wasm_bindgen]
-pub struct ImageHandle(Painter, Option<Runtime>);
+pub struct ImageHandle(ImageModel, Option<Runtime>);
 
 #[wasm_bindgen(js_name = loadImageModel)]
 pub async fn load_image(source: JsValue, options: JsValue, runtime: Option<RuntimeHandle>) -> Result<ImageHandle> {
     let LoadRequest { source, options: source_options, abort, progress } = LoadRequest::from_js(&source, &options)?;
     let (runtime, quantize) = (runtime.map(|handle| handle.runtime().clone()), quantize_from_js(&options)?);
-    let build = async |checkpoint| Painter::load(&checkpoint, runtime.clone(), quantize, &progress).await;
+    let build = async |checkpoint| ImageModel::load(&checkpoint, runtime.clone(), quantize, &progress).await;
     let load = pending(runtime.as_ref(), Checkpoint::load(source, source_options, build));
     Ok(ImageHandle(abort.signal().race(load).await?, runtime))
 }
@@ -41,7 +41,7 @@ impl ImageHandle {
         signal: &JsValue,
     ) -> Result<Promise> {
         let abort = Abort::new(signal)?;
-        let task = self.0.submit(Call {
+        let task = self.0.submit(ImageCall {
             body: parse(json)?,
             references: decoders.iter().map(|decoder| decode(decoder.unchecked_into()).boxed_local()).collect(),
             latents,

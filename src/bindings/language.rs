@@ -6,11 +6,10 @@ use wasm_bindgen::prelude::*;
 use wasm_bindgen_futures::future_to_promise;
 
 use super::sandbox;
+use crate::base::{Error, Result, Signal};
 use crate::error;
-use crate::error::{Error, Result};
-use crate::generate::{Arrival, Call, Endpoint, Service};
+use crate::language::{Arrival, Endpoint, LanguageCall, Service};
 use crate::runtime::{Runtime, pending};
-use crate::signal::Signal;
 
 /// Freeing it disposes the model.
 #[wasm_bindgen]
@@ -59,7 +58,7 @@ impl LanguageHandle {
         let sink = move |body: Value| {
             receive.call1(&JsValue::UNDEFINED, &body.to_string().into()).map(drop).map_err(Error::foreign)
         };
-        let task = self.0.submit(Call {
+        let task = self.0.submit(LanguageCall {
             endpoint: if chat { Endpoint::Chat } else { Endpoint::Completions },
             body: parse(body)?,
             arrival: arrival(),

@@ -2,17 +2,17 @@
 
 use wasm_bindgen::prelude::*;
 
-use super::RuntimeHandle;
 use super::argument::integer;
 use super::language::LanguageHandle;
+use super::runtime::RuntimeHandle;
 use super::source::{LoadRequest, quantize_from_js};
+use crate::base::js_host::property;
+use crate::base::{Code, Result};
 use crate::embedding::inspect_embedding_model;
-use crate::error::{Code, Result};
-use crate::generate::load::{LanguageOptions, inspect_language_model, load_language_model};
-use crate::js_host::property;
+use crate::language::load::{LanguageOptions, inspect_language_model, load_language_model};
 use crate::runtime::pending;
-use crate::weights::Checkpoint;
-use crate::{diffusion, error};
+use crate::source::Checkpoint;
+use crate::{error, image};
 
 #[wasm_bindgen]
 impl RuntimeHandle {
@@ -48,8 +48,8 @@ pub async fn inspect_model(source: JsValue, options: JsValue) -> Result<JsValue>
         Err(error) if error.code == Code::UnsupportedModel && checkpoint.gguf_file().is_none() => {
             Box::pin(inspect_embedding_model(&checkpoint, quantize)).await?.ok_or(error)
         }
-        Err(_) if diffusion::Blueprint::is_in(&checkpoint).await => {
-            Box::pin(diffusion::Blueprint::read(&checkpoint, quantize)).await?.describe(checkpoint.is_cached())
+        Err(_) if image::ImageSpec::is_in(&checkpoint).await => {
+            Box::pin(image::ImageSpec::read(&checkpoint, quantize)).await?.describe(checkpoint.is_cached())
         }
         outcome => outcome,
     };

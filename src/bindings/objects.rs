@@ -6,8 +6,8 @@ use wasm_bindgen::prelude::*;
 use super::argument::{exact_integer, integer, integers, mismatch, string, ticket, ticket_number};
 use super::runtime::RuntimeHandle;
 use super::value::{all_from_wire, from_wire, to_wire};
+use crate::base::{Error, Result};
 use crate::error;
-use crate::error::{Error, Result};
 use crate::object::{Array, Function, Guest, Ref, Shape, Value};
 
 #[wasm_bindgen]

@@ -4,10 +4,10 @@ use wasm_bindgen::prelude::*;
 
 use super::argument::{given, integer, mismatch};
 use super::runtime::RuntimeHandle;
-use crate::error::Result;
-use crate::graph::{Attend, Ops, Rope};
-use crate::js_host::property;
-use crate::kernels::{Activation, Pairing, Pairwise};
+use crate::backend::webgpu::kernels::{Activation, Pairing, Pairwise};
+use crate::base::Result;
+use crate::base::js_host::property;
+use crate::eager::{AttentionOptions, Ops, RopeOptions};
 use crate::runtime::Tensor;
 
 #[wasm_bindgen]
@@ -56,7 +56,7 @@ impl RuntimeHandle {
     pub fn rope(&self, x: f64, options: &JsValue) -> Result<f64> {
         let count = |key| given(options, key).map(|value| integer(&format!("rope: {key}"), "a count", &value));
         let theta = given(options, "theta").map(|theta| number("rope: theta", "a number above 0", &theta, |n| n > 0.0));
-        let rope = Rope {
+        let rope = RopeOptions {
             position: count("position").unwrap_or(Ok(0))?,
             theta: theta.unwrap_or(Ok(10_000.0))?,
             pairing: if property(options, "interleaved").is_truthy() { Pairing::Neighbours } else { Pairing::Halves },
@@ -72,7 +72,7 @@ impl RuntimeHandle {
             given(options, "window").map(|size| number("attention: window", "a count from 1", &size, is_count));
         let scale =
             given(options, "scale").map(|scale| number("attention: scale", "a finite number", &scale, |_| true));
-        let attend = Attend {
+        let attend = AttentionOptions {
             causal: property(options, "causal").is_truthy(),
             window: window.transpose()?.map(|size| size as u32),
             scale: scale.transpose()?.map(|scale| scale as f32),

@@ -6,11 +6,11 @@ use wasm_bindgen::prelude::*;
 use wasm_bindgen_futures::future_to_promise;
 
 use super::argument::{given, integer, mismatch};
+use crate::base::js_host::property;
+use crate::base::{Error, Result};
 use crate::error;
-use crate::error::{Error, Result};
-use crate::js_host::property;
 use crate::object::{LruStats, Store};
-use crate::runtime::{LossPolicy, Options, Runtime};
+use crate::runtime::{LossPolicy, Runtime, RuntimeOptions};
 
 /// What the `Runtime` class of `src/js` wraps.
 #[wasm_bindgen]
@@ -129,7 +129,7 @@ pub(super) fn promise(work: impl Future<Output = Result<()>> + 'static) -> Promi
     future_to_promise(async move { work.await.map(|()| JsValue::UNDEFINED).map_err(Error::into) })
 }
 
-fn parse_options(options: &JsValue) -> Result<Options> {
+fn parse_options(options: &JsValue) -> Result<RuntimeOptions> {
     let given = |name| given(options, name);
     let capacity = |name, default| {
         let Some(value) = given(name) else { return Ok(default) };
@@ -137,8 +137,8 @@ fn parse_options(options: &JsValue) -> Result<Options> {
         integer(name, expected, &value)
             .and_then(|capacity| if capacity > 0 { Ok(capacity) } else { Err(mismatch(name, expected, &value)) })
     };
-    let defaults = Options::default();
-    Ok(Options {
+    let defaults = RuntimeOptions::default();
+    Ok(RuntimeOptions {
         shape_cache_capacity: capacity("shapeCacheCapacity", defaults.shape_cache_capacity)?,
         plan_cache_capacity: capacity("planCacheCapacity", defaults.plan_cache_capacity)?,
         pipeline_cache_capacity: capacity("pipelineCacheCapacity", defaults.pipeline_cache_capacity)?,

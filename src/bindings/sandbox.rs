@@ -7,9 +7,9 @@ use js_sys::{Function, Promise};
 use wasm_bindgen::prelude::*;
 use wasm_bindgen_futures::JsFuture;
 
-use crate::error::Error;
-use crate::generate::{Sandbox, StartSandbox};
-use crate::js_host::describe;
+use crate::base::Error;
+use crate::base::js_host::describe;
+use crate::language::{Sandbox, StartSandbox};
 
 #[wasm_bindgen]
 extern "C" {

@@ -4,10 +4,10 @@ use js_sys::{Array, Function};
 use wasm_bindgen::prelude::*;
 use web_sys::{AbortSignal, Blob, Request};
 
-use crate::error::{Error, Result};
-use crate::js_host::{describe, object, property};
-use crate::signal::Signal;
-use crate::weights::{self, Progress, Quantize, Source, SourceOptions};
+use crate::base::js_host::{describe, object, property};
+use crate::base::{Error, Result, Signal};
+use crate::source::{Progress, Source, SourceOptions, is_url};
+use crate::weights::Quantize;
 use crate::{bail, ensure, error};
 
 /// What every call that reads a checkpoint takes.
@@ -116,11 +116,7 @@ fn progress_from_js(callback: Function) -> Progress {
 
 fn source_from_js(source: &JsValue) -> Result<Source> {
     if let Some(text) = source.as_string().or_else(|| property(source, "href").as_string()) {
-        return Ok(if weights::is_url(&text) {
-            Source::Url(absolute_url("source", &text)?)
-        } else {
-            Source::Hub(text)
-        });
+        return Ok(if is_url(&text) { Source::Url(absolute_url("source", &text)?) } else { Source::Hub(text) });
     }
     if property(source, "getFileHandle").is_function() {
         return Ok(Source::Directory(source.clone().unchecked_into()));

@@ -7,12 +7,13 @@ use wasm_bindgen_futures::future_to_promise;
 use super::argument::{extents, integers, string, ticket, ticket_number};
 use super::runtime::{RuntimeHandle, promise};
 use super::source::{LoadRequest, absolute_url};
+use crate::base::Result;
+use crate::base::js_host::object;
 use crate::ensure;
-use crate::error::Result;
-use crate::js_host::object;
-use crate::runtime::{Kernel, Place, Runtime, Tensor, convert_js};
+use crate::runtime::{DeviceType, Kernel, Runtime, Tensor, convert_js};
+use crate::source::{Checkpoint, SourceOptions};
 use crate::tensor::DType;
-use crate::weights::{Checkpoint, SourceOptions, fetch_tensor_cache};
+use crate::weights::fetch_tensor_cache;
 
 #[wasm_bindgen]
 impl RuntimeHandle {
@@ -30,7 +31,7 @@ impl RuntimeHandle {
     pub fn describe_tensor(&self, tensor: f64) -> Result<JsValue> {
         let tensor = self.tensor(tensor)?;
         let shape: Array = tensor.shape().iter().map(|&extent| JsValue::from(extent)).collect();
-        let device = JsValue::from(tensor.place() as u32);
+        let device = JsValue::from(tensor.device_type() as u32);
         Ok(object(&[("shape", &shape), ("dtype", &tensor.dtype().name().into()), ("device", &device)]))
     }
 
@@ -127,8 +128,8 @@ impl RuntimeHandle {
     }
 }
 
-pub(super) fn place(on_gpu: bool) -> Place {
-    if on_gpu { Place::Gpu } else { Place::Host }
+pub(super) fn place(on_gpu: bool) -> DeviceType {
+    if on_gpu { DeviceType::Gpu } else { DeviceType::Host }
 }
 
 pub(super) fn parse_dtype(call: &str, name: &JsValue) -> Result<DType> {

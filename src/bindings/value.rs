@@ -1,4 +1,4 @@
-//! Values on their way to and from JavaScript. `Wire` in `src/js/bridge.ts` describes the other side.
+//! Values on their way to and from JavaScript. `Wire` in `src/js/runtime/bridge.ts` describes the other side.
 
 use std::cell::Cell;
 use std::rc::{Rc, Weak};
@@ -7,8 +7,8 @@ use js_sys::{Array as JsArray, Function as JsFunction, Uint8Array};
 use wasm_bindgen::prelude::*;
 
 use super::argument::{mismatch, ticket, ticket_number};
-use crate::error::{Error, Result};
-use crate::js_host::{object, property};
+use crate::base::js_host::{object, property};
+use crate::base::{Error, Result};
 use crate::object::{Array, Function, Store, Value};
 use crate::tensor::zeroed;
 use crate::{ensure, error};

@@ -1,20 +1,21 @@
 //! Runs an encoder on the GPU, and outlives the loss of its device.
 
-use super::session::{Blueprint, Pool, Session};
-use crate::error::Result;
-use crate::runtime::{Lease, Retries};
-use crate::weights::Progress;
+use super::session::{EmbeddingSession, EmbeddingSpec, Pool};
+use crate::base::Result;
+use crate::runtime::Retries;
+use crate::serve::Lease;
+use crate::source::Progress;
 
 pub struct EncoderEngine {
-    blueprint: Blueprint,
+    spec: EmbeddingSpec,
     /// Absent after a loss, until the weights are on the next device.
-    session: Option<Session>,
+    session: Option<EmbeddingSession>,
     runtime: Lease,
 }
 
 impl EncoderEngine {
-    pub async fn load(runtime: Lease, blueprint: Blueprint, progress: &Progress) -> Result<Self> {
-        let mut engine = Self { blueprint, session: None, runtime };
+    pub async fn load(runtime: Lease, spec: EmbeddingSpec, progress: &Progress) -> Result<Self> {
+        let mut engine = Self { spec, session: None, runtime };
         engine.run(&[], &<[f32]>::to_vec, progress).await?;
         Ok(engine)
     }
@@ -33,7 +34,7 @@ impl EncoderEngine {
                 let device = self.runtime.ready_device().await?;
                 let session = match self.session.take().filter(|session| *session.device() == device) {
                     Some(session) => session,
-                    None => Box::pin(Session::load(&self.runtime, &self.blueprint, progress)).await?,
+                    None => Box::pin(EmbeddingSession::load(&self.runtime, &self.spec, progress)).await?,
                 };
                 self.session.insert(session).run(&inputs[done..], pool, &mut embeddings).await
             };

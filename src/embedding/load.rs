@@ -4,17 +4,19 @@ use futures::try_join;
 use serde_json::Value;
 
 use super::engine::EncoderEngine;
-use super::recipe::{MODULES, Module, Pipeline, Recipe, RecipeFiles, SETTINGS, TRANSFORMER};
-use super::service::{Embedder, Model};
-use super::session::Blueprint;
+use super::model::{EmbeddingModel, EmbeddingText};
+use super::recipe::{MODULES, ModuleEntry, ModuleList, Recipe, RecipeFiles, SETTINGS, TRANSFORMER};
+use super::session::EmbeddingSpec;
+use crate::base::{Result, json};
 use crate::ensure;
-use crate::error::Result;
-use crate::generate::measure::ModelInfo;
+use crate::language::measure::ModelInfo;
 use crate::models::config::Config;
 use crate::models::encoder::{Encoder, EncoderConfig};
-use crate::runtime::{Lease, Runtime};
+use crate::runtime::Runtime;
+use crate::serve::Lease;
+use crate::source::{Checkpoint, Progress};
 use crate::text::{Tokenizer, TokenizerConfig};
-use crate::weights::{Checkpoint, Progress, Quantize, budget, json};
+use crate::weights::{Quantize, budget};
 
 const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
 
@@ -28,7 +30,7 @@ pub async fn load_embedding_model(
     checkpoint: Checkpoint,
     options: EmbeddingOptions,
     progress: &Progress,
-) -> Result<Embedder> {
+) -> Result<EmbeddingModel> {
     let runtime = Lease::new(options.runtime).await?;
     let json: Value = json::parse("config.json", &checkpoint.read("config.json").await?)?;
     let config = EncoderConfig::read(Config::new("config.json", &json))?;
@@ -38,14 +40,18 @@ pub async fn load_embedding_model(
     let engine = async {
         let tensors = checkpoint.tensors("", "model").await?;
         budget::check(&runtime, &tensors, options.quantize, 0, &|weights| Encoder::new(&config, weights).map(drop))?;
-        EncoderEngine::load(runtime, Blueprint { config, tensors, max_length, quantize: options.quantize }, progress)
-            .await
+        EncoderEngine::load(
+            runtime,
+            EmbeddingSpec { config, tensors, max_length, quantize: options.quantize },
+            progress,
+        )
+        .await
     };
     let tokenizer = async {
         Tokenizer::from_json(&checkpoint.read("tokenizer.json").await?, &TokenizerConfig::from_json(&tokenizer_config)?)
     };
     let (engine, tokenizer) = try_join!(engine, tokenizer)?;
-    Ok(Embedder::new(Model { name: checkpoint.name().into(), tokenizer, recipe, vocab_size }, engine))
+    Ok(EmbeddingModel::new(EmbeddingText { name: checkpoint.name().into(), tokenizer, recipe, vocab_size }, engine))
 }
 
 /// Reads the config and the headers alone, and needs no GPU. Gives nothing for a checkpoint that is no encoder.
@@ -71,7 +77,8 @@ async fn read_recipe(checkpoint: &Checkpoint, encoder: &EncoderConfig, tokenizer
             false,
         );
     };
-    let Pipeline { pooling_file, normalizes } = Pipeline::new(&json::parse::<Vec<Module>>(MODULES, &modules)?)?;
+    let ModuleList { pooling_file, normalizes } =
+        ModuleList::new(&json::parse::<Vec<ModuleEntry>>(MODULES, &modules)?)?;
     let (pooling, transformer, settings) = try_join!(
         async { parse_object(&pooling_file, &checkpoint.read(&pooling_file).await?) },
         read_object(checkpoint, TRANSFORMER),

@@ -2,11 +2,11 @@
 
 mod engine;
 mod load;
+mod model;
 mod pooling;
 mod recipe;
 mod request;
-mod service;
 mod session;
 
 pub use load::{EmbeddingOptions, inspect_embedding_model, load_embedding_model};
-pub use service::Embedder;
+pub use model::EmbeddingModel;

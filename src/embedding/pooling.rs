@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::error::Result;
+use crate::base::Result;
 use crate::models::config::Config;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

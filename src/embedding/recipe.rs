@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::pooling::{Pooling, normalize};
-use crate::error::Result;
+use crate::base::Result;
 use crate::models::config::Config;
 use crate::models::encoder::EncoderConfig;
 use crate::{bail, ensure};
@@ -14,32 +14,32 @@ pub const TRANSFORMER: &str = "sentence_bert_config.json";
 pub const SETTINGS: &str = "config_sentence_transformers.json";
 
 /// Longer inputs would not fit the scratch memory of a device with the default limits.
-const MOST_TOKENS: u32 = 8192;
+const MAX_TOKENS: u32 = 8192;
 
 /// An entry of `modules.json`.
 #[derive(Deserialize)]
-pub struct Module {
+pub struct ModuleEntry {
     r#type: String,
     path: String,
 }
 
 /// The modules of a repository that Holdfast can run.
-pub struct Pipeline {
+pub struct ModuleList {
     /// The path of the pooling module's config.
     pub pooling_file: String,
     pub normalizes: bool,
 }
 
-impl Pipeline {
-    pub fn new(modules: &[Module]) -> Result<Self> {
+impl ModuleList {
+    pub fn new(modules: &[ModuleEntry]) -> Result<Self> {
         const ORDER: [&str; 3] = ["Transformer", "Pooling", "Normalize"];
         const EXPECTED: &str = "expected a Transformer, a Pooling and at most a Normalize module";
-        for (index, Module { r#type: class, .. }) in modules.iter().enumerate() {
+        for (index, ModuleEntry { r#type: class, .. }) in modules.iter().enumerate() {
             let name = class.strip_prefix("sentence_transformers.").and_then(|path| path.rsplit('.').next());
             let known = name.is_some() && name == ORDER.get(index).copied();
             ensure!(known, UnsupportedModel, "{MODULES}: {EXPECTED}, found {class:.80} as module {index}");
         }
-        let [Module { path, .. }, pooling, rest @ ..] = modules else {
+        let [ModuleEntry { path, .. }, pooling, rest @ ..] = modules else {
             bail!(UnsupportedModel, "{MODULES}: {EXPECTED}, found no Pooling");
         };
         ensure!(
@@ -94,7 +94,7 @@ impl Recipe {
         Ok(Self {
             prompt: prompt.into(),
             lower_case: transformer.is_on("do_lower_case")?,
-            max_length: max_length.min(encoder.max_length()).min(MOST_TOKENS),
+            max_length: max_length.min(encoder.max_length()).min(MAX_TOKENS),
             poolings,
             normalizes,
             hidden_size: encoder.hidden_size as usize,

@@ -4,16 +4,16 @@ use base64::Engine;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::service::Model;
-use crate::error::Result;
-use crate::generate::fields::{Fields, wrong};
-use crate::generate::token_ids;
+use super::model::EmbeddingText;
+use crate::base::Result;
+use crate::base::fields::{Fields, wrong};
+use crate::language::token_ids;
 use crate::text::MAX_TEXT_BYTES;
 use crate::{bail, ensure, error};
 
-const MOST_INPUTS: usize = 2048;
+const MAX_INPUTS: usize = 2048;
 
-pub struct Request {
+pub struct EmbeddingRequest {
     /// Each has from 1 to the recipe's `max_length` tokens, all in the vocabulary.
     pub inputs: Vec<Vec<u32>>,
     pub dimensions: u32,
@@ -21,15 +21,15 @@ pub struct Request {
 }
 
 #[derive(Serialize)]
-struct Response<'a> {
+struct EmbeddingResponse<'a> {
     object: &'static str,
-    data: Vec<Item>,
+    data: Vec<EmbeddingItem>,
     model: &'a str,
-    usage: Usage,
+    usage: EmbeddingUsage,
 }
 
 #[derive(Serialize)]
-struct Item {
+struct EmbeddingItem {
     object: &'static str,
     index: usize,
     embedding: Encoded,
@@ -43,13 +43,13 @@ enum Encoded {
 }
 
 #[derive(Serialize)]
-struct Usage {
+struct EmbeddingUsage {
     prompt_tokens: usize,
     total_tokens: usize,
 }
 
-impl Request {
-    pub fn read(body: &Value, model: &Model) -> Result<Self> {
+impl EmbeddingRequest {
+    pub fn read(body: &Value, model: &EmbeddingText) -> Result<Self> {
         let mut fields = Fields::new("", body)?;
         fields.string("model")?;
         fields.string("user")?;
@@ -62,9 +62,9 @@ impl Request {
             Value::Array(list) if !list.first().is_none_or(Value::is_number) => {
                 let count = list.len();
                 ensure!(
-                    count <= MOST_INPUTS,
+                    count <= MAX_INPUTS,
                     InvalidArgument,
-                    "input: expected at most {MOST_INPUTS} items, found {count}"
+                    "input: expected at most {MAX_INPUTS} items, found {count}"
                 );
                 let read = |(index, one)| tokens(&format!("input[{index}]"), one, model);
                 list.iter().enumerate().map(read).collect::<Result<_>>()?
@@ -75,7 +75,7 @@ impl Request {
     }
 
     /// The response as JSON text.
-    pub fn respond(&self, model: &str, embeddings: Vec<Vec<f32>>) -> Result<String> {
+    pub fn to_response(&self, model: &str, embeddings: Vec<Vec<f32>>) -> Result<String> {
         if let Some(index) = embeddings.iter().position(|vector| !vector.iter().all(|value| value.is_finite())) {
             bail!(InvalidModel, "expected a finite embedding of input {index}, found NaN or infinity in it");
         }
@@ -83,21 +83,21 @@ impl Request {
             true => Encoded::Base64(base64::prelude::BASE64_STANDARD.encode(bytemuck::cast_slice::<_, u8>(&vector))),
             false => Encoded::Floats(vector),
         };
-        let item = |(index, vector)| Item { object: "embedding", index, embedding: encode(vector) };
+        let item = |(index, vector)| EmbeddingItem { object: "embedding", index, embedding: encode(vector) };
         let tokens = self.inputs.iter().map(Vec::len).sum();
-        let response = Response {
+        let response = EmbeddingResponse {
             object: "list",
             data: embeddings.into_iter().enumerate().map(item).collect(),
             model,
-            usage: Usage { prompt_tokens: tokens, total_tokens: tokens },
+            usage: EmbeddingUsage { prompt_tokens: tokens, total_tokens: tokens },
         };
         serde_json::to_string(&response).map_err(|cause| error!(Internal, "could not write a response: {cause}"))
     }
 }
 
 /// A text is cut to fit. Token ids are used as they are.
-fn tokens(path: &str, input: &Value, model: &Model) -> Result<Vec<u32>> {
-    let Model { recipe, tokenizer, vocab_size, .. } = model;
+fn tokens(path: &str, input: &Value, model: &EmbeddingText) -> Result<Vec<u32>> {
+    let EmbeddingText { recipe, tokenizer, vocab_size, .. } = model;
     let most = recipe.max_length as usize;
     let ids = match input {
         Value::String(text) => {

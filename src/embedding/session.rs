@@ -3,24 +3,25 @@
 use futures::future::try_join;
 use js_sys::{Float32Array, Uint8Array};
 
-use crate::error::Result;
+use crate::backend::webgpu::kernels::{Program, View};
+use crate::backend::webgpu::{Pace, PacedRun, Planner};
+use crate::base::Result;
 use crate::gpu::Device;
-use crate::graph::{Pace, Planner, Run};
-use crate::kernels::{Program, View};
 use crate::models::encoder::{Encoder, EncoderConfig, EncoderInput};
 use crate::runtime::{Runtime, Tensor};
+use crate::source::{Progress, TensorIndex};
 use crate::tensor::DType;
-use crate::weights::{Progress, Quantize, TensorIndex, WeightLoader};
+use crate::weights::{Quantize, WeightLoader};
 
 /// The most tokens in a batch of several inputs.
 const BATCH_TOKENS: u32 = 2048;
-const LEAST_ROWS: u32 = 16;
+const MIN_ROWS: u32 = 16;
 
 /// Makes an embedding of one input's states, `[tokens, hidden]`.
 pub type Pool<'a> = &'a dyn Fn(&[f32]) -> Vec<f32>;
 
 /// All that it takes to put an encoder on a device, once or again.
-pub struct Blueprint {
+pub struct EmbeddingSpec {
     pub config: EncoderConfig,
     pub tensors: TensorIndex,
     /// No input has more tokens.
@@ -28,7 +29,7 @@ pub struct Blueprint {
     pub quantize: Option<Quantize>,
 }
 
-pub struct Session {
+pub struct EmbeddingSession {
     config: EncoderConfig,
     encoder: Encoder,
     tokens: Tensor,
@@ -42,9 +43,9 @@ pub struct Session {
     pace: Pace,
 }
 
-impl Session {
-    pub async fn load(runtime: &Runtime, blueprint: &Blueprint, progress: &Progress) -> Result<Self> {
-        let Blueprint { config, tensors, max_length, quantize } = blueprint;
+impl EmbeddingSession {
+    pub async fn load(runtime: &Runtime, spec: &EmbeddingSpec, progress: &Progress) -> Result<Self> {
+        let EmbeddingSpec { config, tensors, max_length, quantize } = spec;
         let mut weights = WeightLoader::new(runtime, tensors)?.quantizing(*quantize);
         let encoder = Encoder::new(config, &mut weights)?;
         let rows = rows_for(BATCH_TOKENS.max(*max_length));
@@ -60,7 +61,7 @@ impl Session {
             planner: Planner::new(runtime)?,
             pace: Pace::default(),
         };
-        let warm = session.planner.warm(|program| session.record(LEAST_ROWS, program));
+        let warm = session.planner.warm(|program| session.record(MIN_ROWS, program));
         try_join(weights.load(progress), warm).await?;
         session.states.verify().await?;
         Ok(session)
@@ -97,7 +98,7 @@ impl Session {
     async fn start(
         &self,
         batch: &[Vec<u32>],
-        run: &mut Run<'_>,
+        run: &mut PacedRun<'_>,
     ) -> Result<impl Future<Output = Result<Uint8Array>> + use<>> {
         let tokens = batch.concat();
         let (count, rows) = (tokens.len() as u32, rows_for(tokens.len() as u32));
@@ -148,5 +149,5 @@ fn batches(mut inputs: &[Vec<u32>]) -> impl Iterator<Item = &[Vec<u32>]> {
 
 /// The rows of the plan that runs `tokens`. Twelve sizes serve every batch of several inputs.
 fn rows_for(tokens: u32) -> u32 {
-    if tokens <= 256 { tokens.max(LEAST_ROWS).next_power_of_two() } else { tokens.next_multiple_of(256) }
+    if tokens <= 256 { tokens.max(MIN_ROWS).next_power_of_two() } else { tokens.next_multiple_of(256) }
 }

@@ -5,8 +5,8 @@ use wasm_bindgen::prelude::*;
 use wasm_bindgen_futures::JsFuture;
 use web_sys::{Gpu, GpuAdapter, GpuDevice};
 
-use crate::error::Result;
-use crate::js_host::{describe, object, property};
+use crate::base::Result;
+use crate::base::js_host::{describe, object, property};
 use crate::{ensure, error};
 
 /// A `GPUDevice`, for the layers that only pass one on.
@@ -14,7 +14,7 @@ pub type RawDevice = GpuDevice;
 
 const SUBGROUPS: &str = "subgroups";
 const F16: &str = "shader-f16";
-const MATRICES: &str = "chromium-experimental-subgroup-matrix";
+const SUBGROUP_MATRICES: &str = "chromium-experimental-subgroup-matrix";
 const RAISED_LIMITS: [&str; 3] = ["maxBufferSize", "maxStorageBufferBindingSize", "maxComputeWorkgroupStorageSize"];
 
 /// What kernels are chosen by.
@@ -23,7 +23,7 @@ pub struct Capabilities {
     /// The least and the greatest subgroup size, when subgroups are offered.
     pub subgroups: Option<(u32, u32)>,
     /// Whether 16 x 16 x 16 subgroup matrices with f16 inputs and f32 results are offered.
-    pub matrices: bool,
+    pub subgroup_matrices: bool,
     /// Whether the adapter runs on the CPU, where barriers are dear.
     pub software: bool,
     /// The largest storage buffer that can be bound whole.
@@ -35,7 +35,7 @@ impl Capabilities {
     /// What every WebGPU device has.
     pub const BASELINE: Self = Self {
         subgroups: None,
-        matrices: false,
+        subgroup_matrices: false,
         software: false,
         max_binding_bytes: 128 << 20,
         workgroup_bytes: 16384,
@@ -49,7 +49,8 @@ impl Capabilities {
         let max_binding = limits.max_storage_buffer_binding_size().min(limits.max_buffer_size()).min(i32::MAX.into());
         Self {
             subgroups: features.has(SUBGROUPS).then_some(sizes),
-            matrices: [MATRICES, F16, SUBGROUPS].iter().all(|name| features.has(name)) && offers_f16_tiles(&info),
+            subgroup_matrices: [SUBGROUP_MATRICES, F16, SUBGROUPS].iter().all(|name| features.has(name))
+                && offers_f16_tiles(&info),
             software: property(&info, "isFallbackAdapter").is_truthy(),
             max_binding_bytes: max_binding as u64 & !15,
             workgroup_bytes: limits.max_compute_workgroup_storage_size(),
@@ -94,7 +95,7 @@ pub async fn request_device() -> Result<RawDevice> {
 
     let offered = adapter.features();
     let features: Array =
-        [SUBGROUPS, F16, MATRICES].into_iter().filter(|f| offered.has(f)).map(JsValue::from).collect();
+        [SUBGROUPS, F16, SUBGROUP_MATRICES].into_iter().filter(|f| offered.has(f)).map(JsValue::from).collect();
     let limits = RAISED_LIMITS.map(|name| (name, property(&adapter.limits(), name)));
     let limits: JsValue = object(&limits.each_ref().map(|(name, value)| (*name, value)));
     let descriptor = object(&[("requiredFeatures", &features), ("requiredLimits", &limits)]);

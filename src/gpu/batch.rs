@@ -10,8 +10,8 @@ use super::buffer::Buffer;
 use super::check::{Check, scoped};
 use super::device::Device;
 use super::pipeline::{Pipeline, check_workgroups};
-use crate::error::{Code, Result};
-use crate::js_host::{describe, object};
+use crate::base::js_host::{describe, object};
+use crate::base::{Code, Result};
 use crate::{ensure, error};
 
 /// A range of a buffer, as a kernel sees it. The offset is a multiple of 256.

@@ -11,8 +11,8 @@ use web_sys::{GpuBuffer, GpuErrorFilter};
 use super::batch::Batch;
 use super::check::{Check, scoped};
 use super::device::Device;
-use crate::error::{Code, Result};
-use crate::js_host::{describe, object};
+use crate::base::js_host::{describe, object};
+use crate::base::{Code, Result};
 use crate::{ensure, error};
 
 const MAP_READ: u32 = 0x01;

@@ -7,8 +7,8 @@ use wasm_bindgen::JsCast;
 use wasm_bindgen_futures::JsFuture;
 use web_sys::{GpuDevice, GpuErrorFilter};
 
-use crate::error::{Code, Error, Result};
-use crate::js_host::describe;
+use crate::base::js_host::describe;
+use crate::base::{Code, Error, Result};
 
 /// Resolves once the GPU process has accepted or refused something. Clones share the verdict.
 pub type Check = Shared<LocalBoxFuture<'static, Result<()>>>;

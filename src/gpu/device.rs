@@ -12,10 +12,9 @@ use web_sys::{GpuBuffer, GpuQueue};
 use super::adapter::{Capabilities, RawDevice, adapter_name};
 use super::ledger::Ledger;
 use super::pipeline::{Compiling, Shader};
-use crate::error::{Error, Result};
-use crate::js_host::{describe, property, sleep};
+use crate::base::js_host::{describe, property, sleep};
+use crate::base::{Error, Result, Signal};
 use crate::object::Lru;
-use crate::signal::Signal;
 use crate::{bail, error};
 
 /// A lost device rejects its pending promises first and reports the loss after. This is how long that may take.
@@ -30,9 +29,9 @@ pub struct Loss {
 
 /// Clones share one device.
 #[derive(Clone)]
-pub struct Device(pub(super) Rc<State>);
+pub struct Device(pub(super) Rc<DeviceState>);
 
-pub(super) struct State {
+pub(super) struct DeviceState {
     pub raw: RawDevice,
     pub queue: GpuQueue,
     pub pipelines: RefCell<Lru<Rc<Shader>, Compiling>>,
@@ -57,7 +56,7 @@ impl Device {
         let Ok(lost) = property(&raw, "lost").dyn_into::<Promise>() else {
             bail!(InvalidArgument, "expected a GPUDevice, found {}", describe(&raw));
         };
-        let device = Self(Rc::new(State {
+        let device = Self(Rc::new(DeviceState {
             queue: raw.queue(),
             pipelines: RefCell::new(Lru::new(pipeline_capacity)),
             buffers: RefCell::default(),
@@ -145,7 +144,7 @@ impl PartialEq for Device {
     }
 }
 
-impl State {
+impl DeviceState {
     pub fn free(&self, buffer: u64) {
         let entry = self.buffers.borrow_mut().remove(&buffer);
         if let Some((raw, bytes)) = entry {
@@ -168,7 +167,7 @@ impl State {
     }
 }
 
-impl Drop for State {
+impl Drop for DeviceState {
     fn drop(&mut self) {
         self.close(error!(Disposed, "the runtime has already been disposed"));
     }

@@ -2,8 +2,8 @@
 
 use std::cell::Cell;
 
+use crate::base::Result;
 use crate::ensure;
-use crate::error::Result;
 
 #[derive(Debug, Default)]
 pub struct Ledger {

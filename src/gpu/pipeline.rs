@@ -12,8 +12,8 @@ use web_sys::{GpuBindGroupLayout, GpuComputePipeline, GpuComputePipelineDescript
 use super::adapter::{RawDevice, adapter_name};
 use super::check::{Check, scoped};
 use super::device::Device;
-use crate::error::{Code, Error, Result};
-use crate::js_host::{describe, object, property};
+use crate::base::js_host::{describe, object, property};
+use crate::base::{Code, Error, Result};
 use crate::{ensure, error};
 
 const COMPUTE_STAGE: u32 = 4;
@@ -72,7 +72,8 @@ impl Device {
     /// Starts to compile at once, beside other compilations, unless the cache has the shader.
     pub fn compile(&self, shader: &Rc<Shader>) -> impl Future<Output = Result<Pipeline>> + use<> {
         let cached = self.0.pipelines.borrow_mut().get(shader);
-        let compiling = cached.unwrap_or_else(|| self.remember(shader, compile_in_background(self.raw(), shader)));
+        let compiling =
+            cached.unwrap_or_else(|| self.cache_pipeline(shader, compile_in_background(self.raw(), shader)));
         let closed = self.closed().clone();
         async move {
             let pipeline = closed.race(compiling).await?;
@@ -89,11 +90,15 @@ impl Device {
             return pipeline;
         }
         let pipeline = compile_in_order(self.raw(), shader);
-        drop(self.remember(shader, ready(Ok(pipeline.clone()))));
+        drop(self.cache_pipeline(shader, ready(Ok(pipeline.clone()))));
         Ok(pipeline)
     }
 
-    fn remember(&self, shader: &Rc<Shader>, compiling: impl Future<Output = Result<Pipeline>> + 'static) -> Compiling {
+    fn cache_pipeline(
+        &self,
+        shader: &Rc<Shader>,
+        compiling: impl Future<Output = Result<Pipeline>> + 'static,
+    ) -> Compiling {
         let compiling = compiling.boxed_local().shared();
         self.0.pipelines.borrow_mut().insert(shader.clone(), compiling.clone());
         compiling

@@ -1,26 +1,26 @@
 // The public interface of the package. Whatever is exported here is kept for good.
 
-export { type CachedModel, deleteCachedModel, listCachedModels } from './cache.js';
+export { type CachedModel, deleteCachedModel, listCachedModels } from './models/cache.js';
 export { HoldfastError, type HoldfastErrorCode } from './errors.js';
-export { type ModelInfo, inspectModel } from './inspect-model.js';
-export type { Kernel, KernelSource } from './kernel.js';
-export { type PackedFunc, Scalar, ShapeTuple, TVMArray, TVMObject } from './objects.js';
-export type { AttentionOptions, Ops, RopeOptions } from './ops.js';
-export { Runtime, createRuntime } from './runtime.js';
+export { type ModelInfo, inspectModel } from './models/inspect-model.js';
+export type { Kernel, KernelSource } from './runtime/kernel.js';
+export { type PackedFunc, Scalar, ShapeTuple, TVMArray, TVMObject } from './runtime/objects.js';
+export type { AttentionOptions, Ops, RopeOptions } from './runtime/ops.js';
+export { Runtime, createRuntime } from './runtime/runtime.js';
 export type {
   DeviceLoss,
   FetchTensorCacheOptions,
   RuntimeInfo,
   RuntimeOptions,
   RuntimeStats,
-} from './runtime-types.js';
-export { DLDevice, type DType, Tensor, type TensorArray } from './tensor.js';
-export type { ReferenceImage } from './image-backend.js';
-export { ImageModel, type ImageRequest, type ImageResult } from './image-model.js';
-export { loadImageModel } from './load-image-model.js';
-export { LanguageModel, type RequestOptions } from './language-model.js';
-export { type LanguageModelOptions, type LoadOptions, loadLanguageModel } from './load-language-model.js';
-export type { LoadProgress, Source } from './load-options.js';
+} from './runtime/types.js';
+export { DLDevice, type DType, Tensor, type TensorArray } from './runtime/tensor.js';
+export type { ReferenceImage } from './models/image-backend.js';
+export { ImageModel, type ImageRequest, type ImageResult } from './models/image-model.js';
+export { loadImageModel } from './models/load-image-model.js';
+export { LanguageModel, type RequestOptions } from './models/language-model.js';
+export { type LanguageModelOptions, type LoadOptions, loadLanguageModel } from './models/load-language-model.js';
+export type { LoadProgress, Source } from './models/load-options.js';
 export type {
   ChatCompletion,
   ChatCompletionChunk,
@@ -31,7 +31,7 @@ export type {
   CompletionRequest,
   Tool,
   Usage,
-} from './openai-types.js';
-export { EmbeddingModel } from './embedding-model.js';
-export type { EmbeddingRequest, EmbeddingResponse } from './embedding-types.js';
-export { loadEmbeddingModel } from './load-embedding-model.js';
+} from './models/openai-types.js';
+export { EmbeddingModel } from './models/embedding-model.js';
+export type { EmbeddingRequest, EmbeddingResponse } from './models/embedding-types.js';
+export { loadEmbeddingModel } from './models/load-embedding-model.js';

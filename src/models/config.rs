@@ -2,15 +2,15 @@
 
 use serde_json::Value;
 
-use crate::error::{Error, Result};
-use crate::kernels::{Activation, HeadShape};
+use crate::backend::webgpu::kernels::{Activation, HeadShape};
+use crate::base::{Error, Result};
 use crate::{bail, ensure, error};
 
 /// No dimension of a model is larger, so a product of two that a tensor's header confirms fits 32 bits.
-const MOST_SIZE: u64 = 1 << 24;
-const MOST_LAYERS: u32 = 1024;
-const MOST_HEADS: u32 = 1024;
-const MOST_HEAD_DIM: u32 = 1024;
+const MAX_SIZE: u64 = 1 << 24;
+const MAX_LAYERS: u32 = 1024;
+const MAX_HEADS: u32 = 1024;
+const MAX_HEAD_DIM: u32 = 1024;
 const EPSILON: &str = "a number from 0 to 1";
 
 /// A JSON object of a checkpoint. A field that is `null` counts as absent.
@@ -110,7 +110,7 @@ impl<'a> Config<'a> {
     }
 
     pub fn layers(&self, key: &str) -> Result<u32> {
-        self.size_to(key, MOST_LAYERS)
+        self.size_to(key, MAX_LAYERS)
     }
 
     /// Checks that the kernels can run these heads.
@@ -120,9 +120,9 @@ impl<'a> Config<'a> {
             return Err(self.invalid("num_key_value_heads", &format!("a divisor of the {heads} attention heads")));
         }
         ensure!(
-            (2..=MOST_HEAD_DIM).contains(&head_dim) && head_dim.is_multiple_of(2) && heads <= MOST_HEADS,
+            (2..=MAX_HEAD_DIM).contains(&head_dim) && head_dim.is_multiple_of(2) && heads <= MAX_HEADS,
             UnsupportedModel,
-            "{}: expected at most {MOST_HEADS} heads with an even head_dim of at most {MOST_HEAD_DIM}, found {heads} \
+            "{}: expected at most {MAX_HEADS} heads with an even head_dim of at most {MAX_HEAD_DIM}, found {heads} \
              with {head_dim}",
             self.file
         );
@@ -192,5 +192,5 @@ pub fn positive(value: &Value) -> Option<f64> {
 }
 
 fn as_size(value: &Value) -> Option<u32> {
-    value.as_u64().filter(|size| (1..=MOST_SIZE).contains(size)).map(|size| size as u32)
+    value.as_u64().filter(|size| (1..=MAX_SIZE).contains(size)).map(|size| size as u32)
 }

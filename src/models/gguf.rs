@@ -6,10 +6,9 @@ use serde_json::{Value, json};
 
 use super::config::Config;
 use super::decoder::DecoderConfig;
-use crate::error::Result;
-use crate::kernels::Pairing;
-use crate::weights::TensorIndex;
-use crate::weights::gguf::Gguf;
+use crate::backend::webgpu::kernels::Pairing;
+use crate::base::Result;
+use crate::source::{Gguf, TensorIndex};
 use crate::{ensure, error};
 
 const ARCHITECTURES: [&str; 7] = ["llama", "qwen2", "qwen3", "phi3", "gemma3", "smollm3", "gpt2"];

@@ -5,5 +5,4 @@ pub mod decoder;
 pub mod encoder;
 pub mod flux2;
 pub mod gguf;
-mod scope;
 pub mod vae;

@@ -3,8 +3,11 @@
 use std::cell::{RefCell, RefMut};
 use std::collections::BTreeMap;
 
-use super::{Function, Heap, Lru, LruStats, Object, Ref, Shape, Table, Ticket};
-use crate::error::{Error, Result};
+use super::heap::{Heap, Object, Ref};
+use super::lru::{Lru, LruStats};
+use super::table::{Table, Ticket};
+use super::value::{Function, Shape};
+use crate::base::{Error, Result};
 use crate::{ensure, error};
 
 /// What the store keeps for itself never sits in one of the app's scopes.

@@ -1,7 +1,7 @@
 //! The references that an app holds, and the scopes that release them.
 
-use super::Ref;
-use crate::error::{Error, Result};
+use super::heap::Ref;
+use crate::base::{Error, Result};
 use crate::{ensure, error};
 
 const INDEX_BITS: u32 = 24;
@@ -24,7 +24,7 @@ impl Ticket {
 
 /// Where a scope lists a slot.
 #[derive(Clone, Copy)]
-struct Place {
+struct ScopeSlot {
     scope: usize,
     position: usize,
 }
@@ -32,7 +32,7 @@ struct Place {
 struct Slot {
     generation: u32,
     object: Option<Ref>,
-    place: Option<Place>,
+    place: Option<ScopeSlot>,
 }
 
 struct Scope {
@@ -177,7 +177,7 @@ impl Table {
     #[inline(always)]
     fn list(&mut self, index: usize, scope: usize) {
         let listed = &mut self.scopes[scope].slots;
-        self.slots[index].place = Some(Place { scope, position: listed.len() });
+        self.slots[index].place = Some(ScopeSlot { scope, position: listed.len() });
         listed.push(index);
     }
 
@@ -201,7 +201,7 @@ fn stale() -> Error {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::error::Code;
+    use crate::base::Code;
     use crate::object::{Heap, Shape};
 
     #[inline(always)]

@@ -3,8 +3,8 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use super::{Object, Ref};
-use crate::error::Result;
+use super::heap::{Object, Ref};
+use crate::base::Result;
 use crate::{bail, ensure, error};
 
 #[derive(Clone)]
@@ -98,10 +98,10 @@ impl Drop for Array {
     }
 }
 
-type Body = dyn Fn(&[Value]) -> Result<Value>;
+type PackedBody = dyn Fn(&[Value]) -> Result<Value>;
 
 /// A packed function: any values in, one value out.
-pub struct Function(Box<Body>);
+pub struct Function(Box<PackedBody>);
 
 impl Function {
     pub fn new(body: impl Fn(&[Value]) -> Result<Value> + 'static) -> Self {

@@ -2,8 +2,9 @@
 
 use std::rc::Rc;
 
-use super::{Tensor, Work};
-use crate::error::Result;
+use super::tensor::Tensor;
+use super::work::Work;
+use crate::base::Result;
 use crate::gpu::{Access, Binding, Shader};
 use crate::tensor::DType;
 use crate::{bail, ensure};

@@ -3,9 +3,11 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use super::{Runtime, Tensor, Work, wgsl};
+use super::tensor::Tensor;
+use super::work::Work;
+use super::{Runtime, wgsl};
+use crate::base::{Code, Result};
 use crate::ensure;
-use crate::error::{Code, Result};
 use crate::gpu::{Access, Binding, Device, Pipeline, Shader};
 
 /// The largest uniform binding that every device allows.

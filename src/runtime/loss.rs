@@ -8,9 +8,9 @@ use futures::FutureExt;
 use wasm_bindgen_futures::spawn_local;
 
 use super::Runtime;
-use crate::error::{Code, Error, Result};
+use crate::base::js_host::{sleep, warn};
+use crate::base::{Code, Error, Result};
 use crate::gpu::{Check, Device, Loss, request_device};
-use crate::js_host::{sleep, warn};
 use crate::{ensure, error};
 
 /// How long to wait before each request for a new device. A browser restarts its GPU process in about a second.
@@ -25,11 +25,11 @@ pub enum LossPolicy {
     Recover,
 }
 
-type Listener = Rc<dyn Fn(&Loss)>;
+type LossListener = Rc<dyn Fn(&Loss)>;
 
 pub(super) struct LossState {
     policy: Cell<LossPolicy>,
-    listeners: RefCell<BTreeMap<u32, Listener>>,
+    listeners: RefCell<BTreeMap<u32, LossListener>>,
     last_listener: Cell<u32>,
     recovery: RefCell<Option<Check>>,
     /// False from a recovery until something asks for the device, so that devices that die unused end the cycle.
@@ -123,7 +123,7 @@ impl Runtime {
 
     pub(super) fn handle_loss(&self, loss: Loss) {
         let policy = self.loss_policy();
-        let listeners: Vec<Listener> = self.0.loss.listeners.borrow().values().cloned().collect();
+        let listeners: Vec<LossListener> = self.0.loss.listeners.borrow().values().cloned().collect();
         listeners.iter().for_each(|listener| listener(&loss));
         let cause = format!("its GPU device was lost ({}): {}", loss.reason, loss.message);
         match policy {

@@ -2,7 +2,6 @@
 
 mod cast;
 mod kernel;
-mod lease;
 mod loss;
 mod tensor;
 mod transfer;
@@ -13,21 +12,19 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 pub use kernel::Kernel;
-pub use lease::Lease;
 pub use loss::{LossPolicy, Retries, pending};
-pub use tensor::{Place, Storage, Tensor, TensorData};
+pub use tensor::{DeviceType, Storage, Tensor, TensorData};
 pub use transfer::{convert_js, js_bytes};
 pub use work::Work;
 
-use crate::error::{Error, Result};
+use crate::base::js_host::warn;
+use crate::base::{Error, Result, Signal};
 use crate::gpu::{Check, Device, Ledger, RawDevice};
-use crate::js_host::warn;
 use crate::object::{Heap, Registry, Store};
-use crate::signal::Signal;
 use crate::{bail, error};
 
 #[derive(Clone, Debug)]
-pub struct Options {
+pub struct RuntimeOptions {
     pub shape_cache_capacity: usize,
     /// Plans that each model keeps.
     pub plan_cache_capacity: usize,
@@ -36,7 +33,7 @@ pub struct Options {
     pub memory_budget: Option<u64>,
 }
 
-impl Default for Options {
+impl Default for RuntimeOptions {
     fn default() -> Self {
         Self {
             shape_cache_capacity: 256,
@@ -50,10 +47,10 @@ impl Default for Options {
 
 /// Clones share one runtime.
 #[derive(Clone)]
-pub struct Runtime(Rc<State>);
+pub struct Runtime(Rc<RuntimeState>);
 
-struct State {
-    options: Options,
+struct RuntimeState {
+    options: RuntimeOptions,
     store: Rc<Store>,
     tensor_cache: Registry<TensorData>,
     /// Copies from the GPU into host tensors that may not have arrived.
@@ -68,8 +65,8 @@ struct State {
 
 impl Runtime {
     /// A runtime with no device yet.
-    pub fn new(options: Options) -> Self {
-        Self(Rc::new(State {
+    pub fn new(options: RuntimeOptions) -> Self {
+        Self(Rc::new(RuntimeState {
             store: Rc::new(Store::new(Heap::default(), options.shape_cache_capacity)),
             tensor_cache: Registry::default(),
             downloads: RefCell::default(),
@@ -83,13 +80,13 @@ impl Runtime {
     }
 
     /// A runtime on a device of its own.
-    pub async fn with_new_device(options: Options) -> Result<Self> {
+    pub async fn with_new_device(options: RuntimeOptions) -> Result<Self> {
         let runtime = Self::new(options);
         runtime.attach(crate::gpu::request_device().await?, true)?;
         Ok(runtime)
     }
 
-    pub fn options(&self) -> &Options {
+    pub fn options(&self) -> &RuntimeOptions {
         &self.0.options
     }
 

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use futures::future::OptionFuture;
 
 use super::Runtime;
-use crate::error::{Code, Result};
+use crate::base::{Code, Result};
 use crate::gpu::{Buffer, Check, Device};
 use crate::object::{Object, Ref};
 use crate::tensor::{DType, zeroed};
@@ -34,7 +34,7 @@ struct Shared {
 
 /// Where a tensor's memory is. The numbers are DLPack's device types.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Place {
+pub enum DeviceType {
     Host = 1,
     Gpu = 15,
 }
@@ -73,8 +73,8 @@ impl TensorData {
         self.byte_length / self.dtype.size()
     }
 
-    pub fn place(&self) -> Place {
-        if matches!(self.storage(), Storage::Host(_)) { Place::Host } else { Place::Gpu }
+    pub fn device_type(&self) -> DeviceType {
+        if matches!(self.storage(), Storage::Host(_)) { DeviceType::Host } else { DeviceType::Gpu }
     }
 
     pub(super) fn is_whole(&self) -> bool {
@@ -137,9 +137,9 @@ impl fmt::Display for TensorData {
 
 impl Runtime {
     /// A zeroed tensor for an app.
-    pub fn empty(&self, shape: &[u32], dtype: DType, place: Place) -> Result<Tensor> {
+    pub fn empty(&self, shape: &[u32], dtype: DType, place: DeviceType) -> Result<Tensor> {
         self.disposed().check()?;
-        if place == Place::Gpu {
+        if place == DeviceType::Gpu {
             ensure!(dtype != DType::F64, InvalidArgument, "expected a dtype that WebGPU has, found float64");
             return self.zeros(shape, dtype, &format!("a {dtype} tensor of shape {shape:?}"));
         }
@@ -156,7 +156,7 @@ impl Runtime {
             base.byte_length,
             **base
         );
-        if base.place() == Place::Gpu {
+        if base.device_type() == DeviceType::Gpu {
             ensure!(dtype != DType::F64, InvalidArgument, "view: expected a dtype that WebGPU has, found float64");
             base.living_buffer()?;
         }

@@ -7,9 +7,10 @@ use futures::{FutureExt, TryFutureExt};
 use js_sys::Uint8Array;
 use wasm_bindgen::prelude::*;
 
+use super::Runtime;
+use super::tensor::{DeviceType, Storage, Tensor};
 use super::work::in_background;
-use super::{Place, Runtime, Storage, Tensor};
-use crate::error::{Code, Result};
+use crate::base::{Code, Result};
 use crate::gpu::Buffer;
 use crate::tensor::DType;
 use crate::{bail, ensure, error};
@@ -111,10 +112,12 @@ impl Runtime {
             **to,
             **from
         );
-        match (from.place(), to.place()) {
-            (Place::Host, _) => self.write_elements(to, &self.host_bytes(from)?, from.dtype()),
-            (Place::Gpu, Place::Gpu) => self.run(Code::Internal, "copying a tensor", |work| work.copy(from, to)),
-            (Place::Gpu, Place::Host) => self.download(from, to),
+        match (from.device_type(), to.device_type()) {
+            (DeviceType::Host, _) => self.write_elements(to, &self.host_bytes(from)?, from.dtype()),
+            (DeviceType::Gpu, DeviceType::Gpu) => {
+                self.run(Code::Internal, "copying a tensor", |work| work.copy(from, to))
+            }
+            (DeviceType::Gpu, DeviceType::Host) => self.download(from, to),
         }
     }
 

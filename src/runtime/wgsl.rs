@@ -1,6 +1,6 @@
 //! Reads the bindings that an app's shader declares, so that a launch can be checked before it is dispatched.
 
-use crate::error::Result;
+use crate::base::Result;
 use crate::gpu::Access;
 use crate::{bail, ensure};
 

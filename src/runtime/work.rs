@@ -4,9 +4,10 @@ use futures::channel::oneshot;
 use futures::{FutureExt, TryFutureExt};
 use wasm_bindgen_futures::spawn_local;
 
-use super::{Runtime, Tensor};
+use super::Runtime;
+use super::tensor::Tensor;
+use crate::base::{Code, Error, Result};
 use crate::ensure;
-use crate::error::{Code, Error, Result};
 use crate::gpu::{Batch, Binding, Buffer, Check, Device, Dispatch, Pipeline};
 
 /// One submission, and every verdict that its results rest on.

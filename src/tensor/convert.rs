@@ -2,9 +2,9 @@
 
 use half::{bf16, f16};
 
-use super::DType;
+use super::dtype::DType;
+use crate::base::Result;
 use crate::error;
-use crate::error::Result;
 
 impl DType {
     pub fn is_float(self) -> bool {

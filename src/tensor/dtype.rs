@@ -2,8 +2,8 @@
 
 use std::fmt;
 
+use crate::base::Result;
 use crate::error;
-use crate::error::Result;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum DType {

@@ -4,7 +4,7 @@ use serde_json::Value;
 use tokenizers::AddedToken;
 
 use crate::bail;
-use crate::error::Result;
+use crate::base::Result;
 
 #[derive(Clone, Debug, Default)]
 pub struct TokenizerConfig {

@@ -8,10 +8,10 @@ use serde_json::{Value, json};
 
 use self::scheme::Scheme;
 use self::vocabulary::{Kind, Vocabulary};
+use crate::base::{Error, Result};
 use crate::error;
-use crate::error::Result;
+use crate::formats::gguf::Metadata;
 use crate::models::config::Config;
-use crate::weights::gguf::Metadata;
 
 /// A file states one end token, and its model may end a turn with another.
 const END_TOKENS: [&str; 7] =
@@ -51,7 +51,7 @@ impl GgufText {
     pub fn read(path: &str, metadata: &Metadata) -> Result<Self> {
         let file = Config::new(path, metadata.scalars());
         let scheme = Scheme::read(file)?;
-        let in_file = |error: error::Error| error.context(path);
+        let in_file = |error: Error| error.context(path);
         let tokens = metadata.strings("tokenizer.ggml.tokens").map_err(in_file)?;
         let tokens = tokens.ok_or_else(|| file.invalid("tokenizer.ggml.tokens", "an array of strings"))?;
         let vocabulary = Vocabulary::new(&tokens, metadata).map_err(in_file)?;

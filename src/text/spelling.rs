@@ -8,9 +8,9 @@ use tokenizers::pre_tokenizers::metaspace::PrependScheme;
 use tokenizers::{Decoder, DecoderWrapper};
 
 use crate::bail;
-use crate::error::Result;
+use crate::base::Result;
 
-enum Step {
+enum DecodeStep {
     Replace(DecoderWrapper),
     Metaspace(char),
     WordPiece { prefix: String, cleanup: bool },
@@ -20,7 +20,7 @@ enum Step {
 
 #[derive(Default)]
 pub struct Spelling {
-    steps: Vec<Step>,
+    steps: Vec<DecodeStep>,
     /// Whether the tokens are one string by now, so that a `Strip` applies to the text and not to each token.
     fused: bool,
     /// Whether the first token of a text carries a space that is not part of the text.
@@ -35,7 +35,7 @@ impl Spelling {
             // Without a decoder, tokens are joined by spaces.
             None => {
                 spelling.pads_start = true;
-                spelling.steps.push(Step::WordPiece { prefix: String::new(), cleanup: false });
+                spelling.steps.push(DecodeStep::WordPiece { prefix: String::new(), cleanup: false });
             }
         }
         Ok(spelling)
@@ -44,20 +44,20 @@ impl Spelling {
     fn add(&mut self, decoder: &DecoderWrapper) -> Result<()> {
         match decoder {
             DecoderWrapper::Sequence(sequence) => sequence.get_decoders().iter().try_for_each(|step| self.add(step))?,
-            DecoderWrapper::Replace(_) => self.steps.push(Step::Replace(decoder.clone())),
-            DecoderWrapper::ByteFallback(_) => self.steps.push(Step::ByteFallback),
+            DecoderWrapper::Replace(_) => self.steps.push(DecodeStep::Replace(decoder.clone())),
+            DecoderWrapper::ByteFallback(_) => self.steps.push(DecodeStep::ByteFallback),
             DecoderWrapper::Fuse(_) => self.fused = true,
             DecoderWrapper::ByteLevel(_) => {
                 self.fused = true;
-                self.steps.push(Step::ByteLevel);
+                self.steps.push(DecodeStep::ByteLevel);
             }
             DecoderWrapper::Metaspace(metaspace) => {
                 self.pads_start = metaspace.get_prepend_scheme() != PrependScheme::Never;
-                self.steps.push(Step::Metaspace(metaspace.get_replacement()));
+                self.steps.push(DecodeStep::Metaspace(metaspace.get_replacement()));
             }
             DecoderWrapper::WordPiece(pieces) => {
                 self.pads_start = true;
-                self.steps.push(Step::WordPiece { prefix: pieces.prefix.clone(), cleanup: pieces.cleanup });
+                self.steps.push(DecodeStep::WordPiece { prefix: pieces.prefix.clone(), cleanup: pieces.cleanup });
             }
             DecoderWrapper::Strip(strip)
                 if self.fused && strip.content == ' ' && strip.start <= 1 && strip.stop == 0 =>
@@ -75,19 +75,19 @@ impl Spelling {
     pub fn bytes(&self, mut token: String) -> Vec<u8> {
         for step in &self.steps {
             match step {
-                Step::Replace(decoder) => token = decoder.decode(vec![token]).unwrap_or_default(),
-                Step::Metaspace(space) => token = token.replace(*space, " "),
-                Step::WordPiece { prefix, cleanup: clean } => {
+                DecodeStep::Replace(decoder) => token = decoder.decode(vec![token]).unwrap_or_default(),
+                DecodeStep::Metaspace(space) => token = token.replace(*space, " "),
+                DecodeStep::WordPiece { prefix, cleanup: clean } => {
                     let continued = token.strip_prefix(prefix).filter(|_| !prefix.is_empty());
                     let piece = continued.map_or_else(|| format!(" {token}"), str::to_owned);
                     token = if *clean { cleanup(&piece) } else { piece };
                 }
-                Step::ByteFallback => {
+                DecodeStep::ByteFallback => {
                     if let Some(byte) = fallback_byte(&token) {
                         return vec![byte];
                     }
                 }
-                Step::ByteLevel => {
+                DecodeStep::ByteLevel => {
                     if let Some(bytes) = token.chars().map(alphabet_byte).collect() {
                         return bytes;
                     }

@@ -4,10 +4,10 @@ use minijinja::syntax::SyntaxConfig;
 use minijinja::{AutoEscape, Environment, ErrorKind, Value};
 use serde_json::{Map, Value as Json};
 
-use super::TokenizerConfig;
+use super::config::TokenizerConfig;
 use super::strftime::strftime;
 use super::tojson::tojson;
-use crate::error::{Error, Result};
+use crate::base::{Error, Result};
 use crate::{bail, error};
 
 /// Bounds the work of one rendering. A real template spends a few hundred units on a message.

@@ -3,7 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use super::*;
-use crate::error::{Code, Result};
+use crate::base::{Code, Result};
 
 pub fn fixture(path: &str) -> Vec<u8> {
     std::fs::read(format!("{}/tests/fixtures/text/{path}", env!("CARGO_MANIFEST_DIR"))).unwrap()

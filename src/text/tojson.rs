@@ -8,7 +8,7 @@ use super::MAX_TEXT_BYTES;
 const MAX_DEPTH: usize = 128;
 const MAX_INDENT: usize = 64;
 
-struct Writer {
+struct JsonWriter {
     text: String,
     ensure_ascii: bool,
     sort_keys: bool,
@@ -31,12 +31,12 @@ pub fn tojson(value: &Value, ensure_ascii: Option<Value>, options: Kwargs) -> Re
         options.get::<Option<Value>>("ensure_ascii")?.or(ensure_ascii).is_some_and(|flag| flag.is_true());
     let sort_keys = options.get::<Option<bool>>("sort_keys")?.unwrap_or(false);
     options.assert_all_used()?;
-    let mut writer = Writer { text: String::new(), ensure_ascii, sort_keys, indent, comma, colon };
+    let mut writer = JsonWriter { text: String::new(), ensure_ascii, sort_keys, indent, comma, colon };
     writer.value(value, 0)?;
     Ok(writer.text)
 }
 
-impl Writer {
+impl JsonWriter {
     fn value(&mut self, value: &Value, depth: usize) -> Result<(), Error> {
         if depth > MAX_DEPTH || self.text.len() > MAX_TEXT_BYTES {
             return Err(failure(format!("expected at most {MAX_DEPTH} levels and {MAX_TEXT_BYTES} bytes")));

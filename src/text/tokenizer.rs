@@ -4,9 +4,11 @@ use std::collections::HashSet;
 
 use tokenizers::{AddedToken, Encoding};
 
+use super::config::TokenizerConfig;
+use super::detokenizer::Detokenizer;
 use super::spelling::Spelling;
-use super::{Detokenizer, TokenizerConfig, tokenizer_file};
-use crate::error::Result;
+use super::tokenizer_file;
+use crate::base::Result;
 use crate::{ensure, error};
 
 /// The longest text that is tokenized: about a million tokens. `tokenizers` needs a few hundred times its size.

@@ -7,8 +7,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 use tokenizers::normalizers::Precompiled;
 
-use crate::error::Result;
-use crate::weights::json;
+use crate::base::{Result, json};
 use crate::{ensure, error};
 
 pub const NAME: &str = "tokenizer.json";
@@ -22,12 +21,12 @@ struct Outline {
     post_processor: Value,
     #[serde(rename = "decoder")]
     _decoder: Value,
-    model: Model,
+    model: ModelSection,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Model {
+struct ModelSection {
     continuing_subword_prefix: Option<String>,
     vocab: LongestToken,
     merges: Option<Vec<Merge>>,
@@ -88,7 +87,9 @@ pub fn parse(bytes: &[u8]) -> Result<tokenizers::Tokenizer> {
 }
 
 /// `tokenizers` cuts the prefix off each merge's second token, and joins the two in a buffer as long as the longest.
-fn check_merges(Model { continuing_subword_prefix, vocab: LongestToken(longest), merges }: Model) -> Result<()> {
+fn check_merges(
+    ModelSection { continuing_subword_prefix, vocab: LongestToken(longest), merges }: ModelSection,
+) -> Result<()> {
     let prefix = continuing_subword_prefix.map_or(0, |prefix| prefix.len());
     for (index, merge) in merges.iter().flatten().enumerate() {
         let Merge(Some((first, second))) = merge else { continue };

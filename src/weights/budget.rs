@@ -1,11 +1,11 @@
 //! Measures a model from its headers, and says what would make it fit.
 
-use super::index::TensorIndex;
 use super::loader::WeightLoader;
 use super::packer::Quantize;
 use crate::bail;
-use crate::error::Result;
-use crate::runtime::{Options, Runtime};
+use crate::base::Result;
+use crate::runtime::{Runtime, RuntimeOptions};
+use crate::source::TensorIndex;
 
 /// The loader after `declare` has named a model's weights. It needs no device, and cannot load.
 pub fn measure(
@@ -14,7 +14,7 @@ pub fn measure(
     declare: &impl Fn(&mut WeightLoader) -> Result<()>,
 ) -> Result<WeightLoader> {
     let mut weights =
-        WeightLoader::with_part_limit(&Runtime::new(Options::default()), tensors, u64::MAX).quantizing(quantize);
+        WeightLoader::with_part_limit(&Runtime::new(RuntimeOptions::default()), tensors, u64::MAX).quantizing(quantize);
     declare(&mut weights)?;
     Ok(weights)
 }

@@ -6,15 +6,14 @@ mod matrices;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use super::file::File;
-use super::index::{StoredType, TensorIndex, TensorInfo};
 use super::packer::{Packer, Quantize};
-use super::progress::Progress;
-use super::ranges::{self, Span};
 use super::transform::{Transform, Verbatim, Widen};
 use super::upload::{self, Piece, Pieces};
-use crate::error::Result;
+use crate::base::Result;
+use crate::base::ranges::{self, Span};
+use crate::formats::{StoredType, TensorInfo};
 use crate::runtime::{Runtime, Tensor};
+use crate::source::{File, Progress, TensorIndex};
 use crate::tensor::DType;
 use crate::{bail, ensure, error};
 

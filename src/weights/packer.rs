@@ -6,19 +6,19 @@ use std::rc::Rc;
 use js_sys::Uint8Array;
 
 use super::transform::Transform;
-use super::upload::Target;
+use super::upload::UploadTarget;
+use crate::backend::webgpu::Plan;
+use crate::backend::webgpu::kernels::{MatrixPart, Packing, Program, StoredRows, WeightFormat};
+use crate::base::Result;
 use crate::ensure;
-use crate::error::Result;
 use crate::gpu::{Batch, Check};
-use crate::graph::Plan;
-use crate::kernels::{MatrixPart, Packing, Program, StoredRows, WeightFormat};
 use crate::runtime::{Runtime, Tensor};
 use crate::tensor::DType;
 
 const STAGING_BYTES: u64 = 8 << 20;
 /// The staging buffer takes at most one part in this many of the stored bytes, so that it is small beside any model.
 const STAGING_SHARE: u64 = 16;
-const MOST_RUNS: usize = 64;
+const MAX_RUNS: usize = 64;
 
 /// The `quantize` option.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -117,7 +117,7 @@ impl Packer {
         let row_bytes = rows.format.stored_row_bytes(rows.cols);
         let mut start = 0;
         while rows.count > 0 {
-            if staging.used + row_bytes > staging.tensor.byte_length() || staging.runs.len() == MOST_RUNS {
+            if staging.used + row_bytes > staging.tensor.byte_length() || staging.runs.len() == MAX_RUNS {
                 self.flush(&mut staging)?;
             }
             let count = rows.count.min(((staging.tensor.byte_length() - staging.used) / row_bytes) as u32);
@@ -190,7 +190,7 @@ impl Transform for Pack {
         self.format.stored_row_bytes(self.cols)
     }
 
-    fn apply(&self, offset: u64, stored: &Uint8Array, _: &Target) -> Result<()> {
+    fn apply(&self, offset: u64, stored: &Uint8Array, _: &UploadTarget) -> Result<()> {
         let rows = StoredRows {
             format: self.format,
             offset: 0,

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
+use crate::base::Result;
 use crate::ensure;
-use crate::error::Result;
 
 /// Some rows of a stored matrix.
 #[derive(Clone, Debug, PartialEq)]

@@ -1,18 +1,16 @@
 //! Loads a folder that TVM's `dump_tensor_cache` wrote into a runtime's tensor cache.
 
-mod manifest;
-
 use std::cell::Cell;
 use std::rc::Rc;
 
 use futures::{StreamExt, TryStreamExt, stream};
 
-use self::manifest::{Record, Shard};
 use super::transform::Verbatim;
 use super::upload::{Piece, upload};
-use super::{Checkpoint, Chunk, File, Progress, file, ranges};
-use crate::error::Result;
-use crate::runtime::{Place, Runtime, Storage, Tensor};
+use crate::base::{Result, ranges};
+use crate::formats::tvm::{self, Record, Shard};
+use crate::runtime::{DeviceType, Runtime, Storage, Tensor};
+use crate::source::{self, Checkpoint, Chunk, File, Progress};
 use crate::tensor::DType;
 use crate::{ensure, error};
 
@@ -22,21 +20,31 @@ const OLD_MANIFEST: &str = "ndarray-cache.json";
 const LANES: usize = 3;
 
 /// Adds every record, replacing tensors of the same name, or on failure none.
-pub async fn fetch_tensor_cache(runtime: &Runtime, folder: &Checkpoint, to: Place, progress: Progress) -> Result<()> {
+pub async fn fetch_tensor_cache(
+    runtime: &Runtime,
+    folder: &Checkpoint,
+    to: DeviceType,
+    progress: Progress,
+) -> Result<()> {
     let loading = runtime.disposed().race(load(runtime, folder, to, progress));
     let tensors = match to {
-        Place::Host => loading.await?,
+        DeviceType::Host => loading.await?,
         // Outermost, so that a loss which disposes the runtime is reported as a loss.
-        Place::Gpu => runtime.ready_device().await?.closed().race(loading).await?,
+        DeviceType::Gpu => runtime.ready_device().await?.closed().race(loading).await?,
     };
     let cache = runtime.tensor_cache()?;
     tensors.into_iter().try_for_each(|(name, tensor)| cache.set(&name, tensor, true))
 }
 
-async fn load(runtime: &Runtime, folder: &Checkpoint, to: Place, progress: Progress) -> Result<Vec<(String, Tensor)>> {
+async fn load(
+    runtime: &Runtime,
+    folder: &Checkpoint,
+    to: DeviceType,
+    progress: Progress,
+) -> Result<Vec<(String, Tensor)>> {
     let shards = read_manifest(folder).await?;
     let records = || shards.iter().flat_map(|shard| &shard.records);
-    if let Some(record) = records().find(|record| to == Place::Gpu && record.dtype == DType::F64) {
+    if let Some(record) = records().find(|record| to == DeviceType::Gpu && record.dtype == DType::F64) {
         return Err(error!(UnsupportedModel, "record {:?}: expected a dtype of WebGPU, found float64", record.name));
     }
     let total = records().fold(0, |total: u64, record| total.saturating_add(ranges::length(&record.bytes)));
@@ -56,17 +64,17 @@ async fn load(runtime: &Runtime, folder: &Checkpoint, to: Place, progress: Progr
 
 async fn read_manifest(folder: &Checkpoint) -> Result<Vec<Shard>> {
     if let Some(bytes) = folder.read_optional(MANIFEST).await? {
-        return manifest::parse(MANIFEST, &bytes);
+        return tvm::parse(MANIFEST, &bytes);
     }
     let bytes = folder.read(OLD_MANIFEST).await.map_err(|error| error.context(format!("there is no {MANIFEST}")))?;
-    manifest::parse(OLD_MANIFEST, &bytes)
+    tvm::parse(OLD_MANIFEST, &bytes)
 }
 
 async fn load_shard(
     runtime: &Runtime,
     folder: &Checkpoint,
     shard: &Shard,
-    to: Place,
+    to: DeviceType,
     progress: Progress,
 ) -> Result<Vec<(String, Tensor)>> {
     let Shard { path, size, records } = shard;
@@ -77,8 +85,8 @@ async fn load_shard(
     let stored = stored.collect::<Result<Vec<_>>>()?;
     verify(&stored).await?;
     match to {
-        Place::Host => fill_on_host(file, records, &stored, &progress).await?,
-        Place::Gpu => fill_on_gpu(runtime, file, records, &stored, &progress).await?,
+        DeviceType::Host => fill_on_host(file, records, &stored, &progress).await?,
+        DeviceType::Gpu => fill_on_gpu(runtime, file, records, &stored, &progress).await?,
     }
     let widen = |(record, stored): (&Record, Tensor)| {
         if record.stored == record.dtype {
@@ -129,5 +137,5 @@ async fn fill_on_host(file: File, records: &[Record], tensors: &[Tensor], progre
         loaded.set(loaded.get() + ranges::length(&chunk.span));
         progress.report("weights", loaded.get(), total)
     };
-    file::stream(&[(file, spans)], &deliver).await
+    source::stream(&[(file, spans)], &deliver).await
 }

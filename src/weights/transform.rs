@@ -3,8 +3,8 @@
 use half::{bf16, f16};
 use js_sys::Uint8Array;
 
-use super::upload::Target;
-use crate::error::Result;
+use super::upload::UploadTarget;
+use crate::base::Result;
 use crate::tensor::DType;
 
 /// Converts one piece of a file, a few units at a time and in any order.
@@ -13,7 +13,7 @@ pub trait Transform {
     fn unit(&self) -> u64;
 
     /// Writes what whole units become. `offset` counts stored bytes from the start of the piece.
-    fn apply(&self, offset: u64, stored: &Uint8Array, target: &Target) -> Result<()>;
+    fn apply(&self, offset: u64, stored: &Uint8Array, target: &UploadTarget) -> Result<()>;
 }
 
 /// Leaves the bytes as they are, and outside wasm memory.
@@ -27,7 +27,7 @@ impl Transform for Verbatim {
         1
     }
 
-    fn apply(&self, offset: u64, stored: &Uint8Array, target: &Target) -> Result<()> {
+    fn apply(&self, offset: u64, stored: &Uint8Array, target: &UploadTarget) -> Result<()> {
         target.write_js(self.to + offset, stored)
     }
 }
@@ -45,7 +45,7 @@ impl Transform for Widen {
         self.from.size()
     }
 
-    fn apply(&self, offset: u64, stored: &Uint8Array, target: &Target) -> Result<()> {
+    fn apply(&self, offset: u64, stored: &Uint8Array, target: &UploadTarget) -> Result<()> {
         let stored = stored.to_vec();
         let halves = stored.as_chunks().0.iter();
         let values: Vec<f32> = match self.from {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::ranges::Span;
+use crate::base::ranges::Span;
 
 /// Divides `span` at multiples of `unit` into a part of one unit, whole units and a part of another. Any may be empty.
 pub fn divide(span: &Span, unit: u64) -> [Span; 3] {

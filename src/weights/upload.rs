@@ -6,14 +6,12 @@ use futures::FutureExt;
 use futures::future::{LocalBoxFuture, Shared};
 use js_sys::Uint8Array;
 
-use super::chunk::Chunk;
-use super::file::{self, File};
-use super::progress::Progress;
-use super::ranges::{self, Span};
 use super::transform::Transform;
 use super::units::{self, Fragments};
-use crate::error::Result;
+use crate::base::Result;
+use crate::base::ranges::{self, Span};
 use crate::gpu::{Buffer, Device};
+use crate::source::{self, Chunk, File, Progress};
 
 /// Twice this much may wait in the GPU's queue.
 const QUEUE_WINDOW_BYTES: u64 = 32 << 20;
@@ -43,7 +41,7 @@ pub fn download_bytes(pieces: &Pieces) -> u64 {
 
 /// Fills `buffers`, which the pieces' targets index, and waits until the GPU has them.
 pub async fn upload(device: &Device, pieces: &Pieces, buffers: Vec<Buffer>, progress: &Progress) -> Result<()> {
-    let targets: Vec<Target> = buffers.into_iter().map(Target::new).collect();
+    let targets: Vec<UploadTarget> = buffers.into_iter().map(UploadTarget::new).collect();
     let feeds: Vec<Vec<Feed>> = pieces.iter().map(|(_, pieces)| pieces.iter().map(Feed::new).collect()).collect();
     let throttle = Throttle { device, unmarked: Cell::new(0), marks: RefCell::default() };
     let (total, loaded) = (download_bytes(pieces), Cell::new(0));
@@ -59,19 +57,19 @@ pub async fn upload(device: &Device, pieces: &Pieces, buffers: Vec<Buffer>, prog
         }
         Ok(())
     };
-    file::stream(&wanted(pieces), &deliver).await?;
-    targets.iter().try_for_each(Target::finish)?;
+    source::stream(&wanted(pieces), &deliver).await?;
+    targets.iter().try_for_each(UploadTarget::finish)?;
     device.idle().await?;
     progress.report("weights", total, total)
 }
 
 /// A buffer that takes bytes at any offset, each of them once.
-pub struct Target {
+pub struct UploadTarget {
     buffer: Buffer,
     words: RefCell<Fragments>,
 }
 
-impl Target {
+impl UploadTarget {
     fn new(buffer: Buffer) -> Self {
         Self { buffer, words: RefCell::new(Fragments::new(4)) }
     }
@@ -105,7 +103,7 @@ impl<'a> Feed<'a> {
         Self { piece, fragments: RefCell::new(Fragments::new(piece.transform.unit())) }
     }
 
-    fn take(&self, chunk: &Chunk, targets: &[Target]) -> Result<()> {
+    fn take(&self, chunk: &Chunk, targets: &[UploadTarget]) -> Result<()> {
         let Piece { bytes, target, transform } = self.piece;
         let Some(part) = chunk.clip(bytes) else { return Ok(()) };
         let part = Chunk::new(part.span.start - bytes.start, part.bytes);

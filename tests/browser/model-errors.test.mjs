@@ -86,7 +86,7 @@ browserTest('subgroup matrices that are offered but do not compile are done with
       const { intercept, offerMatrices } = await import('/support/adapter.js');
       offerMatrices();
       intercept(GPUDevice, 'createShaderModule', (descriptor) => {
-        if (descriptor.label === 'matmul_matrices') descriptor.code += 'not WGSL';
+        if (descriptor.label === 'matmul_subgroup') descriptor.code += 'not WGSL';
       });
       const warnings = [];
       console.warn = (message) => warnings.push(message);
@@ -98,5 +98,5 @@ browserTest('subgroup matrices that are offered but do not compile are done with
   );
   assert.equal(text, long.text);
   assert.equal(warnings.length, 1);
-  assert.match(warnings[0], /without subgroup matrices.*matmul_matrices/);
+  assert.match(warnings[0], /without subgroup matrices.*matmul_subgroup/);
 });

@@ -1,6 +1,6 @@
 use std::ops::Range;
 
-use holdfast::kernels::{Attention, Cursor, HeadShape, Mask, Output};
+use holdfast::backend::webgpu::kernels::{Attention, Cursor, HeadShape, Mask, Output};
 use holdfast::tensor::DType;
 use wasm_bindgen_test::wasm_bindgen_test;
 

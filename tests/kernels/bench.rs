@@ -1,11 +1,11 @@
 //! A test bench: operands set among guard values, and a list of the cases that failed.
 
 use half::{bf16, f16};
-use holdfast::error::Result;
+use holdfast::backend::webgpu::Planner;
+use holdfast::backend::webgpu::kernels::{Matrix, MatrixPart, Program, View, WeightFormat};
+use holdfast::base::Result;
 use holdfast::gpu::{Batch, Capabilities};
-use holdfast::graph::Planner;
-use holdfast::kernels::{Matrix, MatrixPart, Program, View, WeightFormat};
-use holdfast::runtime::{Options, Runtime, Tensor};
+use holdfast::runtime::{Runtime, RuntimeOptions, Tensor};
 use holdfast::tensor::DType;
 
 /// Around an output. It is exact in f16.
@@ -30,7 +30,7 @@ pub struct Operand {
 
 impl Bench {
     pub async fn new() -> Self {
-        let runtime = Runtime::with_new_device(Options::default()).await.unwrap();
+        let runtime = Runtime::with_new_device(RuntimeOptions::default()).await.unwrap();
         Self { runtime, random: fastrand::Rng::with_seed(7), failures: Vec::new() }
     }
 
@@ -43,9 +43,9 @@ impl Bench {
         let mut forms = vec![
             ("software", Capabilities { software: true, ..Capabilities::BASELINE }),
             ("baseline", Capabilities::BASELINE),
-            ("subgroups", Capabilities { software: false, matrices: false, workgroup_bytes, ..own }),
+            ("subgroups", Capabilities { software: false, subgroup_matrices: false, workgroup_bytes, ..own }),
         ];
-        forms.extend(own.matrices.then_some(("matrices", own)));
+        forms.extend(own.subgroup_matrices.then_some(("matrices", own)));
         forms
     }
 
@@ -53,7 +53,7 @@ impl Bench {
     pub fn deep_tiles(&self) -> (&'static str, Capabilities) {
         let own = self.runtime.device().unwrap().capabilities();
         assert!(own.workgroup_bytes >= 32768, "expected an adapter with 32 KiB of workgroup memory");
-        ("deep tiles", Capabilities { software: false, matrices: false, ..own })
+        ("deep tiles", Capabilities { software: false, subgroup_matrices: false, ..own })
     }
 
     /// Numbers in -1 to 1 that bf16 and f16 hold exactly.

@@ -1,4 +1,6 @@
-use holdfast::kernels::{Cursor, HeadNorm, HeadShape, Heads, Linear, Output, Pairing, Program, Rotation, WeightFormat};
+use holdfast::backend::webgpu::kernels::{
+    Cursor, HeadNorm, HeadShape, Heads, Linear, Output, Pairing, Program, Rotation, WeightFormat,
+};
 use holdfast::tensor::DType;
 use wasm_bindgen_test::wasm_bindgen_test;
 

@@ -1,4 +1,4 @@
-use holdfast::kernels::{Activation, Linear, Norm, Output, WeightFormat};
+use holdfast::backend::webgpu::kernels::{Activation, Linear, Norm, Output, WeightFormat};
 use holdfast::tensor::DType;
 use wasm_bindgen_test::wasm_bindgen_test;
 
@@ -6,7 +6,7 @@ use crate::bench::{Bench, Rows, add, dot, rms_norm};
 
 const TOLERANCE: f64 = 2e-5;
 
-pub fn product(x: &Rows, weight: &Rows) -> Rows {
+pub fn matmul(x: &Rows, weight: &Rows) -> Rows {
     x.iter().map(|row| weight.iter().map(|weights| dot(row, weights)).collect()).collect()
 }
 
@@ -28,7 +28,7 @@ async fn products_agree_at_ragged_sizes() {
     for (cols, format, sizes) in cases {
         for &[rows, outputs] in sizes {
             let (x, weight) = (bench.input(rows, cols, DType::F32), bench.random_rows(outputs, cols));
-            let (expected, matrix) = (product(&x.values, &weight), bench.matrix(&[weight], format, false));
+            let (expected, matrix) = (matmul(&x.values, &weight), bench.matrix(&[weight], format, false));
             let deep = [63, 1032].contains(&cols).then(|| bench.deep_tiles());
             for (name, form) in bench.forms().into_iter().chain(deep) {
                 let result = bench.output(rows, outputs, DType::F32);
@@ -77,7 +77,7 @@ async fn a_gated_layer_agrees_with_everything_fused() {
             // The product of two sums carries the error of each, times the other.
             let case = format!("{name}: [{rows}, {cols}]");
             // Subgroup matrices round the normalised inputs to f16, which is 2^-11 of each.
-            let tolerance = if form.matrices && rows > 96 { 0.05 } else { 10.0 * TOLERANCE };
+            let tolerance = if form.subgroup_matrices && rows > 96 { 0.05 } else { 10.0 * TOLERANCE };
             bench.compare(&case, &result, &add(&result.values, &added), tolerance).await;
         }
     }
@@ -93,7 +93,7 @@ async fn products_hold_far_outside_the_range_of_f16() {
     };
     let cases = [(scaled(129, 40), scaled(9, -40)), (scaled(129, -40), scaled(9, 40))];
     for (index, (x, weight)) in cases.into_iter().enumerate() {
-        let expected = product(&x, &weight);
+        let expected = matmul(&x, &weight);
         let (x, matrix) = (bench.among(f64::NAN, x, DType::F32), bench.matrix(&[weight], WeightFormat::Bf16, false));
         for (name, form) in bench.forms() {
             let result = bench.output(129, 9, DType::F32);
@@ -110,7 +110,7 @@ async fn operands_that_do_not_fit_are_refused_with_both_shapes() {
     let mut bench = Bench::new().await;
     let (x, weight) = (bench.input(2, 5, DType::F32), bench.random_rows(3, 4));
     let matrix = bench.matrix(&[weight], WeightFormat::Bf16, false);
-    let mut program = holdfast::kernels::Program::new(bench.forms()[0].1);
+    let mut program = holdfast::backend::webgpu::kernels::Program::new(bench.forms()[0].1);
     let error = program.linear(&x.view, &Linear::new(&matrix), Output::New).err().unwrap();
     assert_eq!(error.to_string(), "shape-mismatch: linear: x of shape [2, 5] does not fit a weight of shape [3, 4]");
     assert!(program.launches().is_empty());

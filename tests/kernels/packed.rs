@@ -1,10 +1,12 @@
 use half::bf16;
-use holdfast::kernels::{Ids, Linear, Matrix, MatrixPart, Output, Packing, StoredRows, View, WeightFormat};
+use holdfast::backend::webgpu::kernels::{
+    Ids, Linear, Matrix, MatrixPart, Output, Packing, StoredRows, View, WeightFormat,
+};
 use holdfast::tensor::DType;
 use wasm_bindgen_test::wasm_bindgen_test;
 
 use crate::bench::{Bench, Rows};
-use crate::linear::product;
+use crate::linear::matmul;
 
 const PACKINGS: [(Packing, i32); 3] = [(Packing::Q4, 4), (Packing::Q6, 6), (Packing::Q8, 8)];
 
@@ -85,7 +87,7 @@ async fn products_agree_with_the_decoded_weights() {
                 let output = Output::Into(&result.view);
                 bench.run(form, |program| program.linear(&x.view, &Linear::new(&matrix), output).map(drop)).await;
                 let case = format!("{name}: {rows} rows by {bits} bits");
-                bench.compare(&case, &result, &product(&x.values, &decoded), 2e-5).await;
+                bench.compare(&case, &result, &matmul(&x.values, &decoded), 2e-5).await;
             }
         }
     }

@@ -1,7 +1,9 @@
 //! Convolution and group norm over pictures that are cut into bands.
 
+use holdfast::backend::webgpu::kernels::{
+    Activation, GroupNorm, Linear, Output, Picture, Program, Resample, WeightFormat, Window,
+};
 use holdfast::gpu::Capabilities;
-use holdfast::kernels::{Activation, GroupNorm, Linear, Output, Picture, Program, Resample, WeightFormat, Window};
 use holdfast::tensor::DType;
 use wasm_bindgen_test::wasm_bindgen_test;
 

@@ -1,6 +1,6 @@
 //! The kernels that treat each row by itself.
 
-use holdfast::kernels::{Activation, Cursor, Ids, Norm, Output, Pairwise, WeightFormat};
+use holdfast::backend::webgpu::kernels::{Activation, Cursor, Ids, Norm, Output, Pairwise, WeightFormat};
 use holdfast::tensor::DType;
 use wasm_bindgen_test::wasm_bindgen_test;
 
@@ -45,7 +45,7 @@ async fn softmax_sums_and_products_agree() {
         let expected = x.values.iter().map(softmax).collect();
         for (name, form) in bench.forms() {
             let result = bench.output(rows, cols, DType::F32);
-            let record = |program: &mut holdfast::kernels::Program| {
+            let record = |program: &mut holdfast::backend::webgpu::kernels::Program| {
                 let sums = program.pairwise(Pairwise::Add, &x.view, &y.view, Output::New)?;
                 program.pairwise(Pairwise::Multiply, &sums, &y.view, Output::Into(&result.view))?;
                 let scores = program.copy(&result.view, Output::New)?;
@@ -103,7 +103,7 @@ async fn look_ups_find_their_rows_in_either_part() {
         let table = bench.random_rows(65, cols);
         let matrix = bench.matrix(&[table[..64].to_vec(), table[64..].to_vec()], WeightFormat::Bf16, false);
         let (result, last) = (bench.output(3, cols, DType::F32), bench.output(1, cols, DType::F32));
-        let record = |program: &mut holdfast::kernels::Program| {
+        let record = |program: &mut holdfast::backend::webgpu::kernels::Program| {
             program.embed(&matrix, Ids::Each(&cursor.tokens(3)?), 1.0, Output::Into(&result.view))?;
             let positions = Ids::From { first: &cursor.position()?, count: 3 };
             program.embed(&matrix, positions, -1.0, Output::Onto(&result.view))?;

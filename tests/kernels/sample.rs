@@ -1,5 +1,5 @@
+use holdfast::backend::webgpu::kernels::{Adjustments, Cursor, Program, Sampler, SamplerSettings, View};
 use holdfast::gpu::Capabilities;
-use holdfast::kernels::{Adjustments, Cursor, Program, Sampler, SamplerSettings, View};
 use holdfast::runtime::Tensor;
 use holdfast::tensor::DType;
 use wasm_bindgen_test::wasm_bindgen_test;

@@ -2,8 +2,8 @@
 
 use super::families;
 use super::rope::Rope;
-use crate::error::Result;
-use crate::kernels::{Activation, HeadShape, Pairing};
+use crate::backend::webgpu::kernels::{Activation, HeadShape, Pairing};
+use crate::base::Result;
 use crate::models::config::Config;
 
 /// Which modules a layer has, and what the checkpoint calls them.

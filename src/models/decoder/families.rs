@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 
 use super::config::{DecoderConfig, LayerAttention, Layout};
 use super::rope::{Rope, RopeFields};
-use crate::error::Result;
-use crate::kernels::{HeadShape, Pairing};
+use crate::backend::webgpu::kernels::{HeadShape, Pairing};
+use crate::base::Result;
 use crate::models::config::Config;
 
 const FAMILIES: &str = "llama, mistral, qwen2, qwen3, phi3, gemma3, gemma3_text, smollm3 or gpt2";

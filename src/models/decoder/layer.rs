@@ -1,14 +1,14 @@
 //! One decoder layer: attention, then an MLP, each added to the residual stream.
 
 use super::config::{DecoderConfig, LayerAttention, Layout};
-use crate::error::Result;
-use crate::kernels::{
+use crate::backend::webgpu::kernels::{
     Activation, Attention, Cursor, HeadNorm, HeadShape, Heads, Linear, Mask, Norm, Output, Pairing, Program, Rotation,
     View,
 };
-use crate::models::scope::{Projection, Scope};
+use crate::base::Result;
+use crate::nn::{Projection, WeightScope};
 
-pub struct Layer {
+pub struct DecoderLayer {
     shape: HeadShape,
     kind: LayerAttention,
     pairing: Pairing,
@@ -53,7 +53,7 @@ impl Branch {
 }
 
 /// A norm of the residual stream, of the kind that the family has.
-pub(super) fn norm(config: &DecoderConfig, scope: &mut Scope, name: &str) -> Result<Norm> {
+pub(super) fn norm(config: &DecoderConfig, scope: &mut WeightScope, name: &str) -> Result<Norm> {
     let module = (name, config.hidden_size);
     match config.layout {
         Layout::Gpt2 => scope.layer_norm(module, config.eps),
@@ -62,7 +62,7 @@ pub(super) fn norm(config: &DecoderConfig, scope: &mut Scope, name: &str) -> Res
 }
 
 /// Projections that share their input are stored apart or, as in Phi-3, as one tensor.
-fn llama_branches(config: &DecoderConfig, scope: &mut Scope) -> Result<[Branch; 2]> {
+fn llama_branches(config: &DecoderConfig, scope: &mut WeightScope) -> Result<[Branch; 2]> {
     let DecoderConfig { hidden_size: hidden, intermediate_size: inner, heads, mlp_bias, .. } = *config;
     let (queries, keys) = (heads.query_cols(), heads.kv_cols());
     let fused = [("self_attn.qkv_proj", queries + 2 * keys)];
@@ -87,7 +87,7 @@ fn llama_branches(config: &DecoderConfig, scope: &mut Scope) -> Result<[Branch; 
     Ok([attention, mlp])
 }
 
-fn gpt2_branches(config: &DecoderConfig, scope: &mut Scope) -> Result<[Branch; 2]> {
+fn gpt2_branches(config: &DecoderConfig, scope: &mut WeightScope) -> Result<[Branch; 2]> {
     let DecoderConfig { hidden_size: hidden, intermediate_size: inner, heads, .. } = *config;
     let attention = Branch {
         norm: norm(config, scope, "ln_1")?,
@@ -104,8 +104,8 @@ fn gpt2_branches(config: &DecoderConfig, scope: &mut Scope) -> Result<[Branch; 2
     Ok([attention, mlp])
 }
 
-impl Layer {
-    pub(super) fn new(config: &DecoderConfig, kind: LayerAttention, scope: &mut Scope) -> Result<Self> {
+impl DecoderLayer {
+    pub(super) fn new(config: &DecoderConfig, kind: LayerAttention, scope: &mut WeightScope) -> Result<Self> {
         let DecoderConfig { heads: shape, pairing, activation, eps, .. } = *config;
         let [attention, mlp] = match config.layout {
             Layout::Llama | Layout::Gemma => llama_branches(config, scope)?,
@@ -124,12 +124,12 @@ impl Layer {
 
     /// Adds the layer's work to `x [rows, hidden]`.
     pub fn forward(&self, program: &mut Program, x: &View, sequence: &Sequence) -> Result<()> {
-        let queries = self.remember(program, x, sequence)?;
-        self.respond(program, x, &queries, sequence)
+        let queries = self.project_qkv(program, x, sequence)?;
+        self.attend_and_mlp(program, x, &queries, sequence)
     }
 
     /// The first half of the layer: stores the keys and values of `x`, and returns its queries.
-    pub fn remember(&self, program: &mut Program, x: &View, sequence: &Sequence) -> Result<View> {
+    pub fn project_qkv(&self, program: &mut Program, x: &View, sequence: &Sequence) -> Result<View> {
         let heads = Heads {
             shape: self.shape,
             norm: self.head_norm.clone(),
@@ -141,7 +141,7 @@ impl Layer {
     }
 
     /// The second half, which the last layer needs for the last row alone.
-    pub fn respond(&self, program: &mut Program, x: &View, queries: &View, sequence: &Sequence) -> Result<()> {
+    pub fn attend_and_mlp(&self, program: &mut Program, x: &View, queries: &View, sequence: &Sequence) -> Result<()> {
         let causal = Mask::Causal { cursor: sequence.cursor, window: self.kind.window };
         let attention = Attention {
             shape: self.shape,

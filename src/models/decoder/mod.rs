@@ -8,12 +8,12 @@ mod rope;
 mod tests;
 
 pub use config::{DecoderConfig, LayerAttention, Layout};
-pub use layer::{Layer, Sequence};
+pub use layer::{DecoderLayer, Sequence};
 pub use rope::Rope;
 
-use super::scope::Scope;
-use crate::error::Result;
-use crate::kernels::{Cursor, Ids, Linear, Matrix, Norm, Output, Program, View};
+use crate::backend::webgpu::kernels::{Cursor, Ids, Linear, Matrix, Norm, Output, Program, View};
+use crate::base::Result;
+use crate::nn::WeightScope;
 use crate::weights::WeightLoader;
 
 /// What a checkpoint calls the modules around the layers.
@@ -46,8 +46,8 @@ impl Names {
         }
     }
 
-    fn scope<'a>(&self, weights: &'a mut WeightLoader) -> Scope<'a> {
-        Scope::find(weights, self.prefixes, self.tokens)
+    fn scope<'a>(&self, weights: &'a mut WeightLoader) -> WeightScope<'a> {
+        WeightScope::find(weights, self.prefixes, self.tokens)
     }
 }
 
@@ -56,7 +56,7 @@ pub struct Decoder {
     embedding: Matrix,
     embedding_scale: f32,
     positions: Option<Matrix>,
-    layers: Vec<Layer>,
+    layers: Vec<DecoderLayer>,
 }
 
 impl Decoder {
@@ -66,7 +66,8 @@ impl Decoder {
         let mut scope = names.scope(weights);
         let embedding = scope.table((names.tokens, config.vocab_size), hidden)?;
         let positions = names.positions.map(|name| scope.table((name, config.max_positions), hidden)).transpose()?;
-        let layer = |(index, &kind)| Layer::new(config, kind, &mut scope.within(&format!("{}.{index}", names.layers)));
+        let layer =
+            |(index, &kind)| DecoderLayer::new(config, kind, &mut scope.within(&format!("{}.{index}", names.layers)));
         let layers = (0..layers).zip(&config.attention).map(layer).collect::<Result<_>>()?;
         Ok(Self { embedding, embedding_scale: config.embedding_scale, positions, layers })
     }
@@ -82,7 +83,7 @@ impl Decoder {
         program.embed(table, Ids::From { first: &cursor.position()?, count: x.rows() }, 1.0, Output::Onto(x)).map(drop)
     }
 
-    pub fn layers(&self) -> &[Layer] {
+    pub fn layers(&self) -> &[DecoderLayer] {
         &self.layers
     }
 }
@@ -100,7 +101,7 @@ impl LanguageHead {
         if config.tied {
             return Ok(Self { norm, weight: decoder.embedding.clone() });
         }
-        let mut scope = Scope::find(weights, &["", "language_model."], "lm_head");
+        let mut scope = WeightScope::find(weights, &["", "language_model."], "lm_head");
         Ok(Self { norm, weight: scope.table(("lm_head", config.vocab_size), config.hidden_size)? })
     }
 

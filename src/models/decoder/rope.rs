@@ -3,8 +3,8 @@
 use std::f64::consts::TAU;
 use std::ops::Range;
 
+use crate::base::Result;
 use crate::ensure;
-use crate::error::Result;
 use crate::models::config::{Config, positive};
 
 #[derive(Clone, Debug, PartialEq)]

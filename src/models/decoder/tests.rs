@@ -1,7 +1,7 @@
 use serde_json::{Value, json};
 
-use super::DecoderConfig;
-use crate::error::{Code, Result};
+use super::config::DecoderConfig;
+use crate::base::{Code, Result};
 use crate::models::config::Config;
 
 fn read(json: &Value) -> Result<DecoderConfig> {

@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::error::Result;
-use crate::kernels::{Activation, HeadShape};
+use crate::backend::webgpu::kernels::{Activation, HeadShape};
+use crate::base::Result;
 use crate::models::config::Config;
 
 const FAMILIES: [&str; 3] = ["bert", "roberta", "xlm-roberta"];

@@ -4,16 +4,18 @@ mod config;
 
 pub use config::EncoderConfig;
 
-use super::scope::{Projection, Scope};
-use crate::error::Result;
-use crate::kernels::{Activation, Attention, HeadShape, Ids, Linear, Mask, Matrix, Norm, Output, Program, View};
+use crate::backend::webgpu::kernels::{
+    Activation, Attention, HeadShape, Ids, Linear, Mask, Matrix, Norm, Output, Program, View,
+};
+use crate::base::Result;
+use crate::nn::{Projection, WeightScope};
 use crate::weights::WeightLoader;
 
 pub struct Encoder {
     /// Of tokens, positions and token types.
     tables: [Matrix; 3],
     norm: Norm,
-    layers: Vec<Layer>,
+    layers: Vec<EncoderLayer>,
 }
 
 /// Views of u32. The first three are `[1, rows]`.
@@ -28,7 +30,7 @@ pub struct EncoderInput {
 impl Encoder {
     pub fn new(config: &EncoderConfig, weights: &mut WeightLoader) -> Result<Self> {
         let hidden = config.hidden_size;
-        let mut scope = Scope::find(weights, &["", "bert.", "roberta."], "embeddings.word_embeddings");
+        let mut scope = WeightScope::find(weights, &["", "bert.", "roberta."], "embeddings.word_embeddings");
         let mut embeddings = scope.within("embeddings");
         let tables = [
             embeddings.table(("word_embeddings", config.vocab_size), hidden)?,
@@ -36,7 +38,7 @@ impl Encoder {
             embeddings.table(("token_type_embeddings", config.token_types), hidden)?,
         ];
         let norm = embeddings.layer_norm(("LayerNorm", hidden), config.eps)?;
-        let layer = |index| Layer::new(config, &mut scope.within(&format!("encoder.layer.{index}")));
+        let layer = |index| EncoderLayer::new(config, &mut scope.within(&format!("encoder.layer.{index}")));
         Ok(Self { tables, norm, layers: (0..config.layers).map(layer).collect::<Result<_>>()? })
     }
 
@@ -56,7 +58,7 @@ impl Encoder {
     }
 }
 
-struct Layer {
+struct EncoderLayer {
     shape: HeadShape,
     qkv: Projection,
     attention_out: Projection,
@@ -67,8 +69,8 @@ struct Layer {
     output_norm: Norm,
 }
 
-impl Layer {
-    fn new(config: &EncoderConfig, scope: &mut Scope) -> Result<Self> {
+impl EncoderLayer {
+    fn new(config: &EncoderConfig, scope: &mut WeightScope) -> Result<Self> {
         let EncoderConfig { hidden_size: hidden, intermediate_size: inner, heads: shape, activation, eps, .. } =
             *config;
         let qkv = ["attention.self.query", "attention.self.key", "attention.self.value"].map(|name| (name, hidden));

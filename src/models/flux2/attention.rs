@@ -3,13 +3,13 @@
 use std::ops::Range;
 
 use super::config::TransformerConfig;
-use crate::error::Result;
-use crate::kernels::{
+use crate::backend::webgpu::kernels::{
     Attention, HeadNorm, HeadShape, Heads, Linear, Mask, Matrix, Output, Pairing, Program, Rotation, View,
 };
+use crate::base::Result;
 
 /// The weights that make queries, keys and values.
-pub(super) struct Projection {
+pub(super) struct QkvProjection {
     pub weight: Matrix,
     pub norm: HeadNorm,
 }
@@ -46,7 +46,7 @@ impl<'a> JointAttention<'a> {
     }
 
     /// Stores the keys and values of `x`, which holds the tokens from `start`, and returns its queries.
-    pub fn remember(&self, program: &mut Program, x: &View, start: u32, projection: &Projection) -> Result<View> {
+    pub fn project_qkv(&self, program: &mut Program, x: &View, start: u32, projection: &QkvProjection) -> Result<View> {
         let rows = |view: &View| view.slice_rows(start, x.rows());
         let (keys, values) = match &self.groups[..] {
             [only] => (rows(&only.keys)?, rows(&only.values)?),
@@ -67,7 +67,7 @@ impl<'a> JointAttention<'a> {
         Ok(queries)
     }
 
-    /// Fills the first columns of `result`, once every token is remembered.
+    /// Fills the first columns of `result`, once every token is projected.
     pub fn attend(&self, program: &mut Program, queries: &View, result: &View) -> Result<()> {
         let scale = (self.config.head_dim as f32).sqrt().recip();
         for group in &self.groups {

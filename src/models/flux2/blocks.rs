@@ -1,13 +1,13 @@
 //! The double-stream and single-stream blocks.
 
-use super::attention::{JointAttention, Projection};
+use super::attention::{JointAttention, QkvProjection};
 use super::config::TransformerConfig;
-use crate::error::Result;
-use crate::kernels::{Activation, HeadNorm, Linear, Matrix, Norm, Output, Program, View};
+use crate::backend::webgpu::kernels::{Activation, HeadNorm, Linear, Matrix, Norm, Output, Program, View};
+use crate::base::Result;
 use crate::weights::{Rows, WeightLoader};
 
 /// Consecutive tokens of the residual stream.
-pub(super) struct Tokens {
+pub(super) struct TokenBlock {
     pub start: u32,
     pub x: View,
 }
@@ -48,7 +48,7 @@ fn swiglu(weight: &Matrix) -> Linear<'_> {
 
 /// The weights that a double-stream block has for the text, or those for the pictures.
 struct Stream {
-    qkv: Projection,
+    qkv: QkvProjection,
     attention_out: Matrix,
     gate_up: Matrix,
     down: Matrix,
@@ -64,7 +64,7 @@ impl DoubleBlock {
             let qkv = qkv.map(|name| Rows::all(format!("{prefix}.attn.{name}.weight"), width));
             let norm = head_norm(config, weights, &format!("{prefix}.attn.{norm}"))?;
             Ok(Stream {
-                qkv: Projection { weight: weights.matrix(&qkv, width, 8)?, norm },
+                qkv: QkvProjection { weight: weights.matrix(&qkv, width, 8)?, norm },
                 attention_out: matrix(weights, &format!("{prefix}.attn.{out}"), width, width)?,
                 gate_up: gate_up(config, weights, &format!("{prefix}.{mlp}.linear_in.weight"), 0)?,
                 down: matrix(weights, &format!("{prefix}.{mlp}.linear_out"), width, config.mlp_width)?,
@@ -80,15 +80,15 @@ impl DoubleBlock {
     pub fn forward(
         &self,
         program: &mut Program,
-        streams: &[Vec<Tokens>; 2],
+        streams: &[Vec<TokenBlock>; 2],
         modulations: &[[Modulation; 2]; 2],
         attention: &JointAttention,
     ) -> Result<()> {
         let mut waiting = Vec::new();
         for ((stream, blocks), modulations) in self.0.iter().zip(streams).zip(modulations) {
-            for Tokens { start, x } in blocks {
+            for TokenBlock { start, x } in blocks {
                 let normed = program.norm(x, &modulations[0].norm, Output::New)?;
-                waiting.push((stream, modulations, x, attention.remember(program, &normed, *start, &stream.qkv)?));
+                waiting.push((stream, modulations, x, attention.project_qkv(program, &normed, *start, &stream.qkv)?));
             }
         }
         for (stream, [of_attention, of_mlp], x, queries) in waiting {
@@ -105,7 +105,7 @@ impl DoubleBlock {
 
 /// Attention and an MLP side by side, with one set of weights for all tokens.
 pub(super) struct SingleBlock {
-    qkv: Projection,
+    qkv: QkvProjection,
     gate_up: Matrix,
     out: Matrix,
 }
@@ -117,7 +117,7 @@ impl SingleBlock {
         let qkv = Rows::slice(&fused, 3 * width + 2 * config.mlp_width, 0..3 * width);
         let norm = head_norm(config, weights, &format!("{prefix}.norm_"))?;
         Ok(Self {
-            qkv: Projection { weight: weights.matrix(&[qkv], width, 8)?, norm },
+            qkv: QkvProjection { weight: weights.matrix(&[qkv], width, 8)?, norm },
             gate_up: gate_up(config, weights, &fused, 3 * width)?,
             out: matrix(weights, &format!("{prefix}.to_out"), width, width + config.mlp_width)?,
         })
@@ -126,14 +126,14 @@ impl SingleBlock {
     pub fn forward(
         &self,
         program: &mut Program,
-        blocks: &[Tokens],
+        blocks: &[TokenBlock],
         modulation: &Modulation,
         attention: &JointAttention,
     ) -> Result<()> {
         let mut waiting = Vec::new();
-        for Tokens { start, x } in blocks {
+        for TokenBlock { start, x } in blocks {
             let normed = program.norm(x, &modulation.norm, Output::New)?;
-            waiting.push((x, attention.remember(program, &normed, *start, &self.qkv)?, normed));
+            waiting.push((x, attention.project_qkv(program, &normed, *start, &self.qkv)?, normed));
         }
         for (x, queries, normed) in waiting {
             let both = program.scratch(x.rows(), self.out.cols)?;

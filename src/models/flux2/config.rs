@@ -1,14 +1,14 @@
 //! The sizes of a FLUX.2 transformer, read from diffusers' config.
 
-use crate::error::Result;
+use crate::base::Result;
 use crate::models::config::Config;
 
-const MOST_BLOCKS: u32 = 256;
-const MOST_WIDTH: u32 = 1 << 16;
-const MOST_HEAD_DIM: u32 = 1024;
+const MAX_BLOCKS: u32 = 256;
+const MAX_WIDTH: u32 = 1 << 16;
+const MAX_HEAD_DIM: u32 = 1024;
 
 /// A token's place: which picture, its row and column there, and its position in the text.
-pub type Place = [u32; 4];
+pub type TokenPosition = [u32; 4];
 
 #[derive(Clone, Debug)]
 pub struct TransformerConfig {
@@ -22,15 +22,15 @@ pub struct TransformerConfig {
     pub double_blocks: u32,
     pub single_blocks: u32,
     pub eps: f32,
-    /// The dimensions of a head that rotate with each axis of a [`Place`].
+    /// The dimensions of a head that rotate with each axis of a [`TokenPosition`].
     axes: [u32; 4],
     theta: f64,
 }
 
 impl TransformerConfig {
     pub fn read(config: Config) -> Result<Self> {
-        let (channels, head_dim) = (config.size("in_channels")?, config.size_to("attention_head_dim", MOST_HEAD_DIM)?);
-        let heads = config.size_to("num_attention_heads", MOST_WIDTH / head_dim)?;
+        let (channels, head_dim) = (config.size("in_channels")?, config.size_to("attention_head_dim", MAX_HEAD_DIM)?);
+        let heads = config.size_to("num_attention_heads", MAX_WIDTH / head_dim)?;
         if config.flag("guidance_embeds")? != Some(false) {
             return Err(config.unsupported("guidance_embeds", "false"));
         }
@@ -43,7 +43,7 @@ impl TransformerConfig {
             .filter(|axes| axes.iter().all(|axis| axis.is_multiple_of(2)) && axes.iter().sum::<u32>() == head_dim)
             .ok_or_else(|| config.invalid("axes_dims_rope", &format!("four even sizes that add up to {head_dim}")))?;
         let mlp_width = (f64::from(heads * head_dim) * config.number("mlp_ratio")?.unwrap_or(3.0)) as u32;
-        if !(1..=16 * MOST_WIDTH).contains(&mlp_width) {
+        if !(1..=16 * MAX_WIDTH).contains(&mlp_width) {
             return Err(config.invalid("mlp_ratio", "above 0 and at most 16"));
         }
         Ok(Self {
@@ -53,8 +53,8 @@ impl TransformerConfig {
             heads,
             head_dim,
             mlp_width,
-            double_blocks: config.size_to("num_layers", MOST_BLOCKS)?,
-            single_blocks: config.size_to("num_single_layers", MOST_BLOCKS)?,
+            double_blocks: config.size_to("num_layers", MAX_BLOCKS)?,
+            single_blocks: config.size_to("num_single_layers", MAX_BLOCKS)?,
             eps: config.number("eps")?.unwrap_or(1e-6) as f32,
             axes,
             theta: config.number("rope_theta")?.unwrap_or(2000.0),
@@ -66,7 +66,7 @@ impl TransformerConfig {
     }
 
     /// `[places, head_dim]`: the cosine and the sine of each pair of dimensions.
-    pub fn angles(&self, places: &[Place]) -> Vec<f32> {
+    pub fn angles(&self, places: &[TokenPosition]) -> Vec<f32> {
         let table = |axis: usize| -> Vec<Vec<f32>> {
             let (dims, last) = (self.axes[axis], places.iter().map(|place| place[axis]).max().unwrap_or(0));
             let row = |position: u32| {

@@ -7,13 +7,13 @@ mod text;
 
 use std::ops::Range;
 
-pub use config::{Place, TransformerConfig};
-pub use text::{Prompt, TextEncoder};
+pub use config::{TokenPosition, TransformerConfig};
+pub use text::{TextEncoder, TextEncoderInput};
 
 use self::attention::JointAttention;
-use self::blocks::{DoubleBlock, Modulation, SingleBlock, Tokens, matrix};
-use crate::error::Result;
-use crate::kernels::{Activation, Linear, Matrix, Norm, Output, Program, View};
+use self::blocks::{DoubleBlock, Modulation, SingleBlock, TokenBlock, matrix};
+use crate::backend::webgpu::kernels::{Activation, Linear, Matrix, Norm, Output, Program, View};
+use crate::base::Result;
 use crate::weights::{Rows, WeightLoader};
 
 /// The layers that turn the noise level into modulations, each with how many vectors it gives.
@@ -81,7 +81,7 @@ impl Transformer {
         let streams = [within(&blocks, 0..text)?, within(&blocks, text..total)?];
         let inputs = [(&pass.prompt, 0), (&pass.latents, text)];
         for ((stream, embedder), (input, first)) in streams.iter().zip(&self.embedders).zip(inputs) {
-            for Tokens { start, x } in stream {
+            for TokenBlock { start, x } in stream {
                 program.linear(&input.slice_rows(start - first, x.rows())?, &Linear::new(embedder), Output::Into(x))?;
             }
         }
@@ -107,18 +107,18 @@ impl Transformer {
             let attention = JointAttention::new(program, &self.config, &pass.angles, most_rows)?;
             block.forward(program, &blocks, &single, &attention)?;
         }
-        for Tokens { start, x } in within(&blocks, text..text + pass.velocity.rows())? {
+        for TokenBlock { start, x } in within(&blocks, text..text + pass.velocity.rows())? {
             program.linear(&x, &out, Output::Into(&pass.velocity.slice_rows(start - text, x.rows())?))?;
         }
         Ok(())
     }
 
     /// Room for `tokens`, in blocks that the widest activation and the largest product allow.
-    fn residual_stream(&self, program: &mut Program, tokens: u32) -> Result<Vec<Tokens>> {
+    fn residual_stream(&self, program: &mut Program, tokens: u32) -> Result<Vec<TokenBlock>> {
         let [width, mlp] = [self.config.width(), self.config.mlp_width].map(u64::from);
         let blocks = program.blocks(tokens, (3 * width).max(width + mlp), width * (3 * width).max(2 * mlp));
         let block = |rows: Range<u32>| {
-            Ok(Tokens { start: rows.start, x: program.scratch(rows.len() as u32, self.config.width())? })
+            Ok(TokenBlock { start: rows.start, x: program.scratch(rows.len() as u32, self.config.width())? })
         };
         blocks.into_iter().map(block).collect()
     }
@@ -135,10 +135,10 @@ impl Transformer {
 }
 
 /// The parts of `blocks` that hold `tokens`.
-fn within(blocks: &[Tokens], tokens: Range<u32>) -> Result<Vec<Tokens>> {
-    let part = |block: &Tokens| {
+fn within(blocks: &[TokenBlock], tokens: Range<u32>) -> Result<Vec<TokenBlock>> {
+    let part = |block: &TokenBlock| {
         let (start, end) = (tokens.start.max(block.start), tokens.end.min(block.start + block.x.rows()));
-        (start < end).then(|| Ok(Tokens { start, x: block.x.slice_rows(start - block.start, end - start)? }))
+        (start < end).then(|| Ok(TokenBlock { start, x: block.x.slice_rows(start - block.start, end - start)? }))
     };
     blocks.iter().filter_map(part).collect()
 }

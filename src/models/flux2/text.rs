@@ -1,8 +1,8 @@
 //! The prompt's encoder: a language model, stopped early.
 
+use crate::backend::webgpu::kernels::{Output, Program, View};
+use crate::base::Result;
 use crate::ensure;
-use crate::error::Result;
-use crate::kernels::{Output, Program, View};
 use crate::models::decoder::{Decoder, DecoderConfig, Sequence};
 use crate::weights::WeightLoader;
 
@@ -16,7 +16,7 @@ pub struct TextEncoder {
 }
 
 /// The operands of one encoding.
-pub struct Prompt {
+pub struct TextEncoderInput {
     /// `[1, length]` in u32, padded on the right.
     pub tokens: View,
     /// `[length, 2]` in u32: the keys that each token sees.
@@ -47,7 +47,7 @@ impl TextEncoder {
         self.config.ropes[0].angles(length)
     }
 
-    pub fn forward(&self, program: &mut Program, prompt: &Prompt) -> Result<()> {
+    pub fn forward(&self, program: &mut Program, prompt: &TextEncoderInput) -> Result<()> {
         let x = self.decoder.embed(program, &prompt.tokens, Output::New)?;
         let sequence = Sequence {
             keys: program.scratch(x.rows(), self.config.heads.kv_cols())?,

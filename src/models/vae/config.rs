@@ -1,12 +1,12 @@
 //! The sizes of FLUX.2's autoencoder, read from diffusers' config.
 
-use crate::error::Result;
-use crate::kernels::Activation;
+use crate::backend::webgpu::kernels::Activation;
+use crate::base::Result;
 use crate::models::config::Config;
 
-const MOST_STAGES: usize = 6;
-const MOST_CHANNELS: u32 = 4096;
-const MOST_LAYERS: u32 = 16;
+const MAX_STAGES: usize = 6;
+const MAX_CHANNELS: u32 = 4096;
+const MAX_LAYERS: u32 = 16;
 
 #[derive(Clone, Debug)]
 pub struct VaeConfig {
@@ -28,9 +28,9 @@ impl VaeConfig {
     pub fn read(config: Config) -> Result<Self> {
         let groups = config.optional_size("norm_num_groups")?.unwrap_or(32);
         let widths = |key: &str| {
-            let fits = |&width: &u32| width <= MOST_CHANNELS && width.is_multiple_of(groups);
-            let expected = format!("1 to {MOST_STAGES} multiples of {groups}, none above {MOST_CHANNELS}");
-            (config.sizes(key)?.filter(|widths| (1..=MOST_STAGES).contains(&widths.len()) && widths.iter().all(fits)))
+            let fits = |&width: &u32| width <= MAX_CHANNELS && width.is_multiple_of(groups);
+            let expected = format!("1 to {MAX_STAGES} multiples of {groups}, none above {MAX_CHANNELS}");
+            (config.sizes(key)?.filter(|widths| (1..=MAX_STAGES).contains(&widths.len()) && widths.iter().all(fits)))
                 .ok_or_else(|| config.invalid(key, &expected))
         };
         let encoder_widths = widths("block_out_channels")?;
@@ -43,11 +43,11 @@ impl VaeConfig {
             return Err(config.unsupported("patch_size", "[2, 2]"));
         }
         Ok(Self {
-            latent_channels: config.size_to("latent_channels", MOST_CHANNELS)?,
+            latent_channels: config.size_to("latent_channels", MAX_CHANNELS)?,
             latent_eps: config.number("batch_norm_eps")?.unwrap_or(1e-4) as f32,
             encoder_widths,
             decoder_widths,
-            layers: config.size_to("layers_per_block", MOST_LAYERS)?,
+            layers: config.size_to("layers_per_block", MAX_LAYERS)?,
             groups,
             activation: config.activation("act_fn")?,
             attention: config.flag("mid_block_add_attention")?.unwrap_or(true),

@@ -1,15 +1,15 @@
 //! The layers that the encoder and the decoder are lists of.
 
 use super::config::VaeConfig;
-use crate::error::Result;
-use crate::kernels::{
+use crate::backend::webgpu::kernels::{
     Activation, Attention, GroupNorm, HeadShape, Linear, Mask, Matrix, Output, Picture, Program, Resample, View, Window,
 };
+use crate::base::Result;
 use crate::weights::{Rows, WeightLoader};
 
 const NORM_EPS: f32 = 1e-6;
 
-pub(super) enum Layer {
+pub(super) enum VaeLayer {
     Conv(Conv),
     Residual { first: Conv, second: Box<Conv>, shortcut: Option<Box<Conv>> },
     Attention { norm: GroupNorm, qkv: Box<[Affine; 3]>, out: Affine },
@@ -39,7 +39,7 @@ impl Conv {
     }
 }
 
-impl Layer {
+impl VaeLayer {
     /// It may change `x` in place.
     pub fn forward(&self, program: &mut Program, x: Picture) -> Result<Picture> {
         match self {
@@ -84,7 +84,7 @@ pub(super) struct Stack<'a> {
     config: &'a VaeConfig,
     weights: &'a mut WeightLoader,
     channels: u32,
-    pub layers: Vec<Layer>,
+    pub layers: Vec<VaeLayer>,
 }
 
 impl<'a> Stack<'a> {
@@ -95,7 +95,7 @@ impl<'a> Stack<'a> {
     pub fn conv(&mut self, name: &str, outputs: u32, radius: u32, resample: Resample) -> Result<()> {
         let conv =
             self.declare_conv(name, [self.channels, outputs], Window { radius, resample, ..Window::default() })?;
-        self.push(Layer::Conv(conv), outputs);
+        self.push(VaeLayer::Conv(conv), outputs);
         Ok(())
     }
 
@@ -112,7 +112,7 @@ impl<'a> Stack<'a> {
         let (first, second) = (half(1, inputs)?, Box::new(half(2, outputs)?));
         let shortcut = (inputs != outputs)
             .then(|| self.declare_conv(&format!("{name}.conv_shortcut"), [inputs, outputs], Window::default()));
-        self.push(Layer::Residual { first, second, shortcut: shortcut.transpose()?.map(Box::new) }, outputs);
+        self.push(VaeLayer::Residual { first, second, shortcut: shortcut.transpose()?.map(Box::new) }, outputs);
         Ok(())
     }
 
@@ -129,7 +129,7 @@ impl<'a> Stack<'a> {
                 Ok(Affine { weight, bias: self.vector(&format!("{prefix}.{name}.bias"), channels)? })
             };
             let (qkv, out) = (Box::new([affine("to_q")?, affine("to_k")?, affine("to_v")?]), affine("to_out.0")?);
-            self.push(Layer::Attention { norm, qkv, out }, channels);
+            self.push(VaeLayer::Attention { norm, qkv, out }, channels);
         }
         self.residual(&format!("{half}.mid_block.resnets.1"), channels)
     }
@@ -137,11 +137,11 @@ impl<'a> Stack<'a> {
     pub fn end(&mut self, half: &str, outputs: u32) -> Result<()> {
         let (norm, name) = (format!("{half}.conv_norm_out"), format!("{half}.conv_out"));
         let conv = self.normed_conv(&norm, &name, [self.channels, outputs], Activation::Silu)?;
-        self.push(Layer::Conv(conv), outputs);
+        self.push(VaeLayer::Conv(conv), outputs);
         Ok(())
     }
 
-    fn push(&mut self, layer: Layer, outputs: u32) {
+    fn push(&mut self, layer: VaeLayer, outputs: u32) {
         self.layers.push(layer);
         self.channels = outputs;
     }

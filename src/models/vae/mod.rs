@@ -5,17 +5,17 @@ mod layers;
 
 pub use config::VaeConfig;
 
-use self::layers::{Layer, Stack};
-use crate::error::Result;
-use crate::kernels::{Output, Picture, Program, Resample, View};
+use self::layers::{Stack, VaeLayer};
+use crate::backend::webgpu::kernels::{Output, Picture, Program, Resample, View};
+use crate::base::Result;
 use crate::runtime::Tensor;
 use crate::weights::WeightLoader;
 
 const COLOURS: u32 = 3;
 
 pub struct Vae {
-    encoder: Vec<Layer>,
-    decoder: Vec<Layer>,
+    encoder: Vec<VaeLayer>,
+    decoder: Vec<VaeLayer>,
     /// The mean of each channel of a 2 x 2 patch of latents, then the variance of each.
     pub statistics: Tensor,
 }
@@ -46,11 +46,11 @@ impl Vae {
     }
 }
 
-fn run(layers: &[Layer], program: &mut Program, x: Picture) -> Result<Picture> {
+fn run(layers: &[VaeLayer], program: &mut Program, x: Picture) -> Result<Picture> {
     layers.iter().try_fold(x, |x, layer| layer.forward(program, x))
 }
 
-fn encoder(config: &VaeConfig, weights: &mut WeightLoader) -> Result<Vec<Layer>> {
+fn encoder(config: &VaeConfig, weights: &mut WeightLoader) -> Result<Vec<VaeLayer>> {
     let (widths, moments) = (&config.encoder_widths, 2 * config.latent_channels);
     let mut stack = Stack::new(config, weights, COLOURS);
     stack.conv("encoder.conv_in", widths[0], 1, Resample::Keep)?;
@@ -70,7 +70,7 @@ fn encoder(config: &VaeConfig, weights: &mut WeightLoader) -> Result<Vec<Layer>>
     Ok(stack.layers)
 }
 
-fn decoder(config: &VaeConfig, weights: &mut WeightLoader) -> Result<Vec<Layer>> {
+fn decoder(config: &VaeConfig, weights: &mut WeightLoader) -> Result<Vec<VaeLayer>> {
     let widths = &config.decoder_widths;
     let mut stack = Stack::new(config, weights, config.latent_channels);
     if config.post_quant_conv {

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::error::Result;
+use crate::base::Result;
 use crate::models::config::Config;
 
 const PRE_TOKENIZERS: &str =

@@ -1,9 +1,9 @@
 //! Against llama.cpp, on the files that `scripts/fixtures/gguf_tokenizers.py` writes.
 
 use super::*;
-use crate::error::Code;
+use crate::base::Code;
+use crate::formats::gguf::tests::{fixture, whole};
 use crate::text::{Tokenizer, TokenizerConfig};
-use crate::weights::gguf::tests::{fixture, whole};
 
 fn metadata(name: &str) -> Metadata {
     let bytes = fixture(&format!("tokenizers/{name}.gguf"));

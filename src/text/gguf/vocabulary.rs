@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 
-use crate::error::Result;
-use crate::weights::gguf::Metadata;
+use crate::base::Result;
+use crate::formats::gguf::Metadata;
 use crate::{ensure, error};
 
 const MAX_MERGES: usize = 1 << 21;

@@ -3,11 +3,11 @@
 use js_sys::Uint8Array;
 
 use super::{Elements, WeightLoader, float_type};
-use crate::error::Result;
-use crate::kernels::{Matrix, MatrixPart};
+use crate::backend::webgpu::kernels::{Matrix, MatrixPart};
+use crate::base::Result;
 use crate::weights::rows;
 use crate::weights::transform::Transform;
-use crate::weights::upload::{Piece, Target};
+use crate::weights::upload::{Piece, UploadTarget};
 
 impl WeightLoader {
     /// A stored `[outputs, inputs, side, side]` as rows of `[side, side, inputs]`. It keeps the stored type.
@@ -44,7 +44,7 @@ impl Transform for ChannelsLast {
         (self.inputs * self.taps * self.size) as u64
     }
 
-    fn apply(&self, offset: u64, stored: &Uint8Array, target: &Target) -> Result<()> {
+    fn apply(&self, offset: u64, stored: &Uint8Array, target: &UploadTarget) -> Result<()> {
         let stored = stored.to_vec();
         let reordered = if self.size == 2 { self.transpose::<2>(&stored) } else { self.transpose::<4>(&stored) };
         target.write_js(offset, &reordered.as_slice().into())

@@ -1,10 +1,10 @@
 //! Declares matrices: chooses their formats, and splits them into parts.
 
 use super::{Elements, WeightLoader, float_type, sum};
-use crate::error::Result;
-use crate::kernels::{Matrix, MatrixPart, Packing, WeightFormat};
+use crate::backend::webgpu::kernels::{Matrix, MatrixPart, Packing, WeightFormat};
+use crate::base::Result;
+use crate::formats::StoredType;
 use crate::tensor::DType;
-use crate::weights::index::StoredType;
 use crate::weights::packer::Quantize;
 use crate::weights::rows::{self, Rows};
 use crate::weights::upload::Piece;
@@ -15,7 +15,7 @@ const GATED_ALIGN: u32 = 4;
 const TABLE_ALIGN: u32 = 8;
 
 /// Consecutive tensors of a stack that share a format on the GPU.
-type Run = (WeightFormat, Vec<Rows>);
+type FormatRun = (WeightFormat, Vec<Rows>);
 
 impl WeightLoader {
     /// The rows of `stack`, one below the other, in parts that start at multiples of `align` rows.
@@ -59,12 +59,12 @@ impl WeightLoader {
     }
 
     /// Checks a stack and divides it by format. Floats take `packing` if it fits.
-    fn runs(&self, stack: &[Rows], cols: u32, packing: Option<Packing>) -> Result<Vec<Run>> {
+    fn runs(&self, stack: &[Rows], cols: u32, packing: Option<Packing>) -> Result<Vec<FormatRun>> {
         ensure!(!stack.is_empty(), Internal, "expected the rows of a matrix, found none");
         sum(stack.iter().map(Rows::count))?;
         let packing = packing.filter(|packing| cols.is_multiple_of(packing.unit()));
         let is_packed = |format| matches!(format, WeightFormat::Packed(_));
-        let mut runs: Vec<Run> = Vec::new();
+        let mut runs: Vec<FormatRun> = Vec::new();
         for rows in stack {
             let Rows { name, total, range } = rows;
             self.check_shape(name, &[*total, cols])?;

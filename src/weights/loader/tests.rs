@@ -7,10 +7,11 @@ use wasm_bindgen_test::wasm_bindgen_test;
 use web_sys::Blob;
 
 use super::*;
-use crate::error::Code;
-use crate::kernels::MatrixPart;
-use crate::runtime::Options;
-use crate::weights::{Checkpoint, Rows, Source, SourceOptions};
+use crate::backend::webgpu::kernels::MatrixPart;
+use crate::base::Code;
+use crate::runtime::RuntimeOptions;
+use crate::source::{Checkpoint, Source, SourceOptions};
+use crate::weights::rows::Rows;
 
 wasm_bindgen_test::wasm_bindgen_test_configure!(run_in_browser);
 
@@ -64,7 +65,7 @@ async fn values(tensor: &Tensor) -> Vec<f32> {
 
 #[wasm_bindgen_test]
 async fn declared_weights_arrive_whatever_their_alignment() {
-    let runtime = Runtime::with_new_device(Options::default()).await.unwrap();
+    let runtime = Runtime::with_new_device(RuntimeOptions::default()).await.unwrap();
     let mut random = fastrand::Rng::with_seed(5);
     for round in 0..24 {
         let dtype = ["BF16", "F16", "F32"][round % 3];
@@ -109,7 +110,7 @@ async fn declared_weights_arrive_whatever_their_alignment() {
 
 #[wasm_bindgen_test]
 async fn elements_that_straddle_two_reads_are_mended() {
-    let runtime = Runtime::with_new_device(Options::default()).await.unwrap();
+    let runtime = Runtime::with_new_device(RuntimeOptions::default()).await.unwrap();
     let stored = [Stored::random("w", "F32", &[1025, 1025], &mut fastrand::Rng::with_seed(6))];
     for padding in 0..2 {
         let mut loader = WeightLoader::new(&runtime, &index_of(&stored, padding).await).unwrap();
@@ -121,7 +122,9 @@ async fn elements_that_straddle_two_reads_are_mended() {
 
 #[wasm_bindgen_test]
 async fn declarations_and_the_budget_are_checked_first() {
-    let runtime = Runtime::with_new_device(Options { memory_budget: Some(100), ..Options::default() }).await.unwrap();
+    let runtime = Runtime::with_new_device(RuntimeOptions { memory_budget: Some(100), ..RuntimeOptions::default() })
+        .await
+        .unwrap();
     let mut random = fastrand::Rng::with_seed(7);
     let stored = [Stored::random("w", "F32", &[8, 4], &mut random), Stored::random("ids", "I32", &[2], &mut random)];
     let mut loader = WeightLoader::new(&runtime, &index_of(&stored, 0).await).unwrap();

@@ -3,17 +3,18 @@
 use js_sys::Uint8Array;
 
 use super::{WeightLoader, float_type};
+use crate::backend::webgpu::kernels::Matrix;
+use crate::base::Result;
+use crate::base::ranges::Span;
 use crate::ensure;
-use crate::error::Result;
-use crate::kernels::Matrix;
-use crate::weights::index::{TensorIndex, TensorInfo};
-use crate::weights::ranges::Span;
+use crate::formats::TensorInfo;
+use crate::source::TensorIndex;
 use crate::weights::rows::Rows;
 use crate::weights::transform::Transform;
-use crate::weights::upload::{Piece, Target};
+use crate::weights::upload::{Piece, UploadTarget};
 
 /// Such a tensor passes through wasm memory whole. The largest of GPT-2 XL takes 41 MB.
-const MOST_BYTES: u64 = 256 << 20;
+const MAX_BYTES: u64 = 256 << 20;
 const SLAB_BYTES: u64 = 1 << 20;
 
 impl WeightLoader {
@@ -26,9 +27,9 @@ impl WeightLoader {
         let (file, info) = self.index.get(name)?.clone();
         let (stored, length) = (info.bytes.clone(), info.elements() * size);
         ensure!(
-            length <= MOST_BYTES,
+            length <= MAX_BYTES,
             UnsupportedModel,
-            "tensor {name}: expected {MOST_BYTES} bytes at most, found {length}"
+            "tensor {name}: expected {MAX_BYTES} bytes at most, found {length}"
         );
 
         // It is declared as if it were stored upright, and each piece of that is then fed from the whole tensor.
@@ -73,7 +74,7 @@ impl Transform for Transpose {
         (self.rows * self.cols * self.size) as u64
     }
 
-    fn apply(&self, _offset: u64, stored: &Uint8Array, target: &Target) -> Result<()> {
+    fn apply(&self, _offset: u64, stored: &Uint8Array, target: &UploadTarget) -> Result<()> {
         let stored = stored.to_vec();
         let slab = SLAB_BYTES.next_multiple_of(self.then.unit() * self.size as u64);
         for start in self.span.clone().step_by(slab as usize) {

@@ -1,0 +1,3 @@
+//! Runs programs on a device.
+
+pub mod webgpu;

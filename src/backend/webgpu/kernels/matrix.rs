@@ -1,0 +1,76 @@
+//! Weight matrices as the kernels read them.
+
+use super::packing::Packing;
+use crate::runtime::Tensor;
+
+/// How a matrix's rows are stored. Rows follow one another with no padding.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum WeightFormat {
+    Bf16,
+    F16,
+    F32,
+    Packed(Packing),
+}
+
+impl WeightFormat {
+    pub fn row_bytes(self, cols: u32) -> u64 {
+        match self {
+            Self::Bf16 | Self::F16 => 2 * u64::from(cols),
+            Self::F32 => 4 * u64::from(cols),
+            Self::Packed(packing) => packing.row_bytes(cols),
+        }
+    }
+
+    /// The bytes of a row in a file.
+    pub fn stored_row_bytes(self, cols: u32) -> u64 {
+        match self {
+            Self::Packed(packing) => u64::from(cols / packing.unit()) * u64::from(packing.stored_unit_bytes()),
+            _ => self.row_bytes(cols),
+        }
+    }
+
+    /// The flag that selects its decoder in `weights.wgsl`.
+    pub(super) fn flag(self) -> &'static str {
+        match self {
+            Self::Bf16 => "BF16",
+            Self::F16 => "F16",
+            Self::F32 => "F32",
+            Self::Packed(_) => "PACKED",
+        }
+    }
+}
+
+/// A weight of `[outputs, cols]`, split by rows into parts that each fit a binding.
+#[derive(Clone)]
+pub struct Matrix {
+    pub cols: u32,
+    /// Whether each part holds gate rows followed by as many up rows, so that two rows make one output.
+    pub gated: bool,
+    /// In the order of their outputs.
+    pub parts: Vec<MatrixPart>,
+}
+
+#[derive(Clone)]
+pub struct MatrixPart {
+    /// At least `rows * format.row_bytes(cols)` bytes, whatever its shape and dtype.
+    pub tensor: Tensor,
+    pub format: WeightFormat,
+    /// Stored rows, gate and up together.
+    pub rows: u32,
+}
+
+impl Matrix {
+    /// The width of a matmul with this matrix.
+    pub fn outputs(&self) -> u32 {
+        self.parts.iter().map(|part| self.outputs_of(part)).sum()
+    }
+
+    pub(super) fn outputs_of(&self, part: &MatrixPart) -> u32 {
+        if self.gated { part.rows / 2 } else { part.rows }
+    }
+
+    /// Each part with the index of its first output.
+    pub(super) fn placed_parts(&self) -> impl Iterator<Item = (u32, &MatrixPart)> {
+        self.parts.iter().scan(0, |next, part| Some((std::mem::replace(next, *next + self.outputs_of(part)), part)))
+    }
+}

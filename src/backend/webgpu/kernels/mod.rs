@@ -1,0 +1,43 @@
+//! The GPU kernels: WGSL, launch geometry and operand checks. Their naive references are in `tests/kernels`.
+
+mod attention;
+mod blocks;
+mod compose;
+mod convolution;
+mod cursor;
+mod elementwise;
+mod embed;
+mod group_norm;
+mod heads;
+mod launch;
+mod linear;
+mod matmul;
+mod matrix;
+mod norm;
+mod packing;
+mod pairwise;
+mod picture;
+mod program;
+mod sample;
+mod softmax;
+mod subgroup_matmul;
+mod view;
+
+pub use attention::{Attention, Mask};
+pub use convolution::{Resample, Window};
+pub use cursor::Cursor;
+pub use elementwise::Activation;
+pub use embed::Ids;
+pub use group_norm::GroupNorm;
+pub use heads::{HeadNorm, HeadShape, Heads, Pairing, Rotation};
+pub use launch::{Launch, Variant};
+pub use linear::Linear;
+pub use matrix::{Matrix, MatrixPart, WeightFormat};
+pub use norm::Norm;
+pub use packing::{Packing, StoredRows};
+pub use pairwise::Pairwise;
+pub use picture::Picture;
+pub use program::{Output, Program};
+pub use sample::{Adjustments, REPORT_BYTES, Sampler, SamplerSettings};
+pub use subgroup_matmul::subgroup_matrix_shader;
+pub use view::{Memory, View};

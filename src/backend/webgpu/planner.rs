@@ -1,0 +1,116 @@
+//! A model's cache of plans, and the scratch memory that they share.
+
+use std::cell::RefCell;
+use std::hash::Hash;
+use std::rc::Rc;
+
+use super::kernels::{Program, subgroup_matrix_shader};
+use super::plan::{Plan, Shaders, assign_scratch};
+use crate::base::js_host::warn;
+use crate::base::{Code, Error, Result};
+use crate::gpu::{Buffer, Capabilities, Device};
+use crate::object::{Lru, Ref};
+use crate::runtime::Runtime;
+
+/// Builds and keeps the plans of one model, by a key that names all that a plan depends on.
+///
+/// The plans share scratch buffers, so one must be submitted to its end before another starts.
+pub struct Planner<K> {
+    runtime: Runtime,
+    device: Device,
+    plans: RefCell<Lru<K, Ref<Plan>>>,
+    pool: RefCell<Vec<Buffer>>,
+}
+
+impl<K: Hash + Eq> Planner<K> {
+    pub fn new(runtime: &Runtime) -> Result<Self> {
+        let plans = RefCell::new(Lru::new(runtime.options().plan_cache_capacity));
+        Ok(Self { device: runtime.device()?, runtime: runtime.clone(), plans, pool: RefCell::default() })
+    }
+
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
+    /// The caller's own reference to the plan for `key`, built from what `record` adds to a program if it is not kept.
+    pub async fn plan(&self, key: K, record: impl FnOnce(&mut Program) -> Result<()>) -> Result<Ref<Plan>> {
+        if let Some(plan) = self.plans.borrow_mut().get(&key) {
+            return Ok(plan);
+        }
+        let _trim = Trim(&self.pool);
+        let program = self.program(record).await?;
+        let shaders = Shaders::of(&program)?;
+        let pipelines = shaders.compile(&self.device).await?;
+        let assignment = assign_scratch(&program);
+        let slots = self.take_scratch(&assignment.slot_bytes)?;
+        let plan = Plan::bind(&self.device, &program, &shaders, &pipelines, &assignment, &slots)?;
+        for check in plan.checks() {
+            self.device.closed().race(check.clone()).await?;
+        }
+        let plan = self.runtime.heap().alloc(plan);
+        self.plans.borrow_mut().insert(key, plan.clone());
+        Ok(plan)
+    }
+
+    /// Compiles the pipelines of a program whose tensors need have no memory yet.
+    pub async fn warm(&self, record: impl FnOnce(&mut Program) -> Result<()>) -> Result<()> {
+        let compiling = Shaders::of(&self.program(record).await?)?.compile(&self.device);
+        compiling.await.map(drop)
+    }
+
+    /// Drops the cache's reference to every plan, and frees the scratch memory that no other plan holds.
+    pub fn clear(&self) {
+        self.plans.borrow_mut().clear();
+        drop(Trim(&self.pool));
+    }
+
+    async fn program(&self, record: impl FnOnce(&mut Program) -> Result<()>) -> Result<Program> {
+        let capabilities = self.device.capabilities();
+        if capabilities.subgroup_matrices {
+            match self.device.compile(&Rc::new(subgroup_matrix_shader(capabilities)?)).await {
+                Err(Error { code: Code::KernelCompile, message, .. })
+                    if self.device.capabilities().subgroup_matrices =>
+                {
+                    warn(&format!("Holdfast goes on without subgroup matrices: {message}"));
+                    self.device.restrict(Capabilities { subgroup_matrices: false, ..capabilities });
+                }
+                _ => self.device.closed().check()?,
+            }
+        }
+        let mut program = Program::new(self.device.capabilities());
+        record(&mut program)?;
+        Ok(program)
+    }
+
+    /// A buffer for each slot: the tightest in the pool, largest slots first, or else a new one.
+    fn take_scratch(&self, slot_bytes: &[u64]) -> Result<Vec<Buffer>> {
+        let mut pool = self.pool.borrow_mut();
+        let mut free = pool.clone();
+        let mut order: Vec<_> = slot_bytes.iter().copied().enumerate().collect();
+        order.sort_by_key(|&(_, bytes)| std::cmp::Reverse(bytes));
+        let mut taken = Vec::new();
+        for (slot, bytes) in order {
+            let fitting = (0..free.len()).filter(|&at| free[at].size() >= bytes).min_by_key(|&at| free[at].size());
+            let buffer = match fitting {
+                Some(at) => free.swap_remove(at),
+                None => {
+                    let buffer = Buffer::storage(&self.device, bytes, "scratch memory")?;
+                    pool.push(buffer.clone());
+                    buffer
+                }
+            };
+            taken.push((slot, buffer));
+        }
+        taken.sort_by_key(|&(slot, _)| slot);
+        Ok(taken.into_iter().map(|(_, buffer)| buffer).collect())
+    }
+}
+
+/// Frees the pooled buffers that no plan holds, however a build ends.
+struct Trim<'a>(&'a RefCell<Vec<Buffer>>);
+
+impl Drop for Trim<'_> {
+    fn drop(&mut self) {
+        self.0.borrow_mut().retain(Buffer::is_shared);
+    }
+}

@@ -1,0 +1,115 @@
+//! The one error type, which JavaScript sees as `HoldfastError`.
+
+use std::any::Any;
+use std::fmt;
+use std::rc::Rc;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What went wrong, as an app would branch on it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Code {
+    WebGpuUnavailable,
+    DeviceLost,
+    OutOfMemory,
+    Disposed,
+    NoScope,
+    InvalidArgument,
+    ShapeMismatch,
+    KernelCompile,
+    Network,
+    InvalidModel,
+    UnsupportedModel,
+    ContextOverflow,
+    Internal,
+    /// A value that the app supplied (an abort reason, what a callback threw). It reaches the caller unchanged.
+    Foreign,
+}
+
+impl Code {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::WebGpuUnavailable => "webgpu-unavailable",
+            Self::DeviceLost => "device-lost",
+            Self::OutOfMemory => "out-of-memory",
+            Self::Disposed => "disposed",
+            Self::NoScope => "no-scope",
+            Self::InvalidArgument => "invalid-argument",
+            Self::ShapeMismatch => "shape-mismatch",
+            Self::KernelCompile => "kernel-compile",
+            Self::Network => "network",
+            Self::InvalidModel => "invalid-model",
+            Self::UnsupportedModel => "unsupported-model",
+            Self::ContextOverflow => "context-overflow",
+            Self::Internal | Self::Foreign => "internal",
+        }
+    }
+}
+
+/// A failure whose message says what was expected, what was found and where.
+#[derive(Clone)]
+pub struct Error {
+    pub code: Code,
+    pub message: String,
+    foreign: Option<Rc<dyn Any>>,
+}
+
+impl Error {
+    pub fn new(code: Code, message: impl Into<String>) -> Self {
+        Self { code, message: message.into(), foreign: None }
+    }
+
+    /// Carries a value of the app's through Rust.
+    pub fn foreign(value: impl Any) -> Self {
+        Self { code: Code::Foreign, message: "stopped by the caller".into(), foreign: Some(Rc::new(value)) }
+    }
+
+    pub fn foreign_value<T: Any>(&self) -> Option<&T> {
+        self.foreign.as_deref()?.downcast_ref()
+    }
+
+    /// Prefixes the message with where the failure happened.
+    pub fn context(mut self, place: impl fmt::Display) -> Self {
+        self.message = format!("{place}: {}", self.message);
+        self
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}: {}", self.code.as_str(), self.message)
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// Builds an [`Error`]: `error!(InvalidModel, "expected {a}, found {b}")`.
+#[macro_export]
+macro_rules! error {
+    ($code:ident, $($message:tt)+) => {
+        $crate::base::Error::new($crate::base::Code::$code, format!($($message)+))
+    };
+}
+
+/// Returns an [`Error`] from the enclosing function.
+#[macro_export]
+macro_rules! bail {
+    ($($error:tt)+) => { return Err($crate::error!($($error)+)) };
+}
+
+/// Returns an [`Error`] unless the condition holds.
+#[macro_export]
+macro_rules! ensure {
+    ($condition:expr, $($error:tt)+) => {
+        match $condition {
+            true => {}
+            false => $crate::bail!($($error)+),
+        }
+    };
+}

@@ -1,0 +1,11 @@
+//! What every layer needs: errors, cancellation, the JavaScript host, and the reading of JSON and options.
+
+mod error;
+pub mod fields;
+pub mod js_host;
+pub mod json;
+pub mod ranges;
+mod signal;
+
+pub use error::{Code, Error, Result};
+pub use signal::Signal;

@@ -1,0 +1,127 @@
+//! Runs one operation of a program on an app's tensors: widen to f32, launch, narrow.
+
+use crate::backend::webgpu::Plan;
+use crate::backend::webgpu::kernels::{Matrix, MatrixPart, Output, Program, View, WeightFormat};
+use crate::base::{Code, Result};
+use crate::runtime::{DeviceType, Runtime, Tensor, Work};
+use crate::tensor::DType;
+use crate::{bail, ensure};
+
+/// An operation that is being recorded.
+pub struct EagerCall<'a> {
+    runtime: &'a Runtime,
+    work: &'a mut Work,
+    pub program: Program,
+}
+
+/// Submits what `record` puts into its output, and returns that as a new tensor of `shape` and `dtype`.
+pub fn run(
+    runtime: &Runtime,
+    name: &str,
+    (shape, dtype): (&[u32], DType),
+    record: impl FnOnce(&mut EagerCall, &View) -> Result<View>,
+) -> Result<Tensor> {
+    runtime.run(Code::Internal, name, |work| {
+        let mut program = Program::new(work.device.capabilities());
+        program.keep_f32();
+        let mut call = EagerCall { runtime, work, program };
+        let wide = call.temporary(shape, DType::F32)?;
+        call.work.overwrite(&wide)?;
+        record(&mut call, &View::of(&wide)?)?;
+
+        let plan = Plan::build_now(&call.work.device, &call.program)?;
+        plan.checks().iter().for_each(|check| call.work.depend_on(check.clone()));
+        plan.encode(&mut call.work.batch);
+        call.converted(&wide, dtype)
+    })
+}
+
+/// Checks what every operand must be, before anything is allocated for it.
+pub fn check_operand(op: &str, name: &str, tensor: &Tensor, dtypes: &[DType]) -> Result<()> {
+    ensure!(
+        tensor.device_type() == DeviceType::Gpu,
+        InvalidArgument,
+        "{op}: expected {name} on the GPU, found it on the host"
+    );
+    if !dtypes.contains(&tensor.dtype()) {
+        let expected: Vec<_> = dtypes.iter().map(|dtype| dtype.name()).collect();
+        bail!(InvalidArgument, "{op}: expected {name} in {}, found {}", expected.join(" or "), tensor.dtype());
+    }
+    let shape = tensor.shape();
+    ensure!(
+        !shape.is_empty() && tensor.element_count() > 0,
+        ShapeMismatch,
+        "{op}: expected {name} to have dimensions and elements, found shape {shape:?}"
+    );
+    Ok(())
+}
+
+impl EagerCall<'_> {
+    /// A float tensor in f32, with its last axis as the columns.
+    pub fn floats(&mut self, tensor: &Tensor) -> Result<View> {
+        self.work.read(tensor)?;
+        View::of(&self.converted(tensor, DType::F32)?)
+    }
+
+    /// An integer tensor as one row of u32.
+    pub fn ids(&mut self, tensor: &Tensor) -> Result<View> {
+        self.work.read(tensor)?;
+        let ids = View::of(&self.runtime.view(tensor, tensor.shape(), DType::U32)?)?;
+        ids.reshape(1, ids.rows() * ids.cols())
+    }
+
+    /// A `[rows, cols]` f32 matrix of the host's numbers.
+    pub fn constant(&mut self, [rows, cols]: [u32; 2], bytes: &[u8]) -> Result<View> {
+        let tensor = self.temporary(&[rows, cols], DType::F32)?;
+        self.work.read(&tensor)?.buffer.write(0, bytes)?;
+        View::of(&tensor)
+    }
+
+    /// A `[rows, cols]` float tensor as it is stored. One that is too large to bind is copied into parts.
+    pub fn matrix(&mut self, tensor: &Tensor, [rows, cols]: [u32; 2]) -> Result<Matrix> {
+        let format = match tensor.dtype() {
+            DType::Bf16 => WeightFormat::Bf16,
+            DType::F16 => WeightFormat::F16,
+            _ => WeightFormat::F32,
+        };
+        let whole = self.work.read(tensor)?.buffer;
+        let (row_bytes, most) = (format.row_bytes(cols), self.program.capabilities().max_binding_bytes);
+        if whole.size() <= most {
+            return Ok(Matrix { cols, gated: false, parts: vec![MatrixPart { tensor: tensor.clone(), format, rows }] });
+        }
+        // An even number of rows is a whole number of words.
+        let rows_each = ((most / row_bytes) as u32 & !1).max(2);
+        let mut parts = Vec::new();
+        for first in (0..rows).step_by(rows_each as usize) {
+            let rows = rows_each.min(rows - first);
+            let part = self.temporary(&[rows, cols], tensor.dtype())?;
+            let target = self.work.read(&part)?;
+            self.work.batch.copy(&whole, u64::from(first) * row_bytes, &target.buffer, 0, target.size)?;
+            parts.push(MatrixPart { tensor: part, format, rows });
+        }
+        Ok(Matrix { cols, gated: false, parts })
+    }
+
+    /// Has `record` write the `[rows, cols]` form of `result`.
+    pub fn reshaped(
+        &mut self,
+        result: &View,
+        [rows, cols]: [u32; 2],
+        record: impl FnOnce(&mut Program, Output) -> Result<View>,
+    ) -> Result<View> {
+        record(&mut self.program, Output::Into(&result.reshape(rows, cols)?))
+    }
+
+    fn converted(&mut self, tensor: &Tensor, dtype: DType) -> Result<Tensor> {
+        if tensor.dtype() == dtype {
+            return Ok(tensor.clone());
+        }
+        let converted = self.temporary(tensor.shape(), dtype)?;
+        self.work.copy(tensor, &converted)?;
+        Ok(converted)
+    }
+
+    fn temporary(&self, shape: &[u32], dtype: DType) -> Result<Tensor> {
+        self.runtime.empty(shape, dtype, DeviceType::Gpu)
+    }
+}

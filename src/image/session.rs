@@ -1,0 +1,251 @@
+//! An image model on one device: the stages of an image, and which networks stay in memory between them.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use futures::FutureExt;
+use futures::future::{ready, try_join};
+use js_sys::Uint8Array;
+
+use super::denoiser::{Denoiser, TokenLayout, read_floats, upload};
+use super::latents::Patching;
+use super::prompt::PromptTokens;
+use super::reference::Reference;
+use super::spec::ImageSpec;
+use crate::backend::webgpu::kernels::{Picture, Program, View};
+use crate::backend::webgpu::{Pace, Planner};
+use crate::base::{Code, Result};
+use crate::gpu::Device;
+use crate::models::flux2::{TextEncoder, TextEncoderInput, Transformer};
+use crate::models::vae::Vae;
+use crate::object::Lru;
+use crate::runtime::{Runtime, Tensor};
+use crate::source::Progress;
+use crate::tensor::DType;
+use crate::{ensure, error};
+
+const KEPT_PROMPTS: usize = 4;
+/// The scratch memory of an image with more tokens is not kept for the next.
+const MAX_KEPT_TOKENS: u32 = 4096;
+
+/// An image and how far it has come, which is all that a new device needs to go on with it.
+pub struct ImageJob {
+    pub layout: TokenLayout,
+    /// Each with its share of the velocity.
+    pub prompts: Vec<(PromptTokens, f32)>,
+    pub references: Vec<Reference>,
+    pub sigmas: Vec<f32>,
+    pub state: RefCell<DenoiseProgress>,
+    /// Takes the index of a step that is done, and the number of steps.
+    pub on_step: Box<dyn Fn(u32, u32) -> Result<()>>,
+}
+
+pub struct DenoiseProgress {
+    pub steps_done: usize,
+    pub sample: Vec<f32>,
+}
+
+impl ImageJob {
+    fn steps_left(&self) -> std::ops::Range<usize> {
+        self.state.borrow().steps_done..self.sigmas.len() - 1
+    }
+
+    fn finish_step(&self, index: usize, sample: Vec<f32>) -> Result<()> {
+        let finite = sample.iter().all(|value| value.is_finite());
+        ensure!(finite, InvalidModel, "expected finite latents after step {index}, found others: check the weights");
+        self.state.replace(DenoiseProgress { steps_done: index + 1, sample });
+        (self.on_step)(index as u32, self.sigmas.len() as u32 - 1)
+    }
+}
+
+/// What can be given up when memory runs out, in the order in which it is.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Holding {
+    Denoiser,
+    TextEncoder,
+    Transformer,
+    Embeddings,
+}
+
+pub struct ImageSession {
+    runtime: Runtime,
+    device: Device,
+    spec: Rc<ImageSpec>,
+    pace: Pace,
+    vae: Vae,
+    patching: Patching,
+    text_encoder: Option<TextEncoder>,
+    transformer: Option<Transformer>,
+    embeddings: Lru<PromptTokens, Tensor>,
+    /// That of the last image.
+    denoiser: Option<Denoiser>,
+}
+
+impl ImageSession {
+    /// Loads the VAE. The other networks are loaded when they are needed.
+    pub async fn new(runtime: &Runtime, spec: &Rc<ImageSpec>, progress: &Progress) -> Result<Self> {
+        let vae = spec.load_vae(runtime, progress).await?;
+        Ok(Self {
+            runtime: runtime.clone(),
+            device: runtime.device()?,
+            spec: spec.clone(),
+            pace: Pace::default(),
+            patching: Patching::new(&read_floats(&vae.statistics)?.await?, spec.vae.latent_eps),
+            vae,
+            text_encoder: None,
+            transformer: None,
+            embeddings: Lru::new(KEPT_PROMPTS),
+            denoiser: None,
+        })
+    }
+
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
+    /// Loads both large networks. If only one fits, the text encoder stays, which the first image needs first.
+    pub async fn preload(&mut self, of_transformer: &Progress, of_text: &Progress) -> Result<()> {
+        self.load_transformer(of_transformer).await?;
+        self.with_room(Some(Holding::TextEncoder), async |session| session.load_text_encoder(of_text).await).await
+    }
+
+    /// Takes `job` from where it stands to its RGBA bytes.
+    pub async fn run(&mut self, job: &ImageJob) -> Result<Uint8Array> {
+        self.denoiser.take_if(|denoiser| denoiser.layout != job.layout);
+        if !job.steps_left().is_empty() {
+            let (mut prompts, mut references) = (Vec::new(), Vec::new());
+            for (tokens, share) in &job.prompts {
+                let embed = async |session: &mut Self| session.embed(tokens).await;
+                prompts.push((self.with_room(Some(Holding::TextEncoder), embed).await?, *share));
+            }
+            for reference in &job.references {
+                references.extend(self.with_room(None, async |session| session.encode(reference).await).await?);
+            }
+            let denoise = async |session: &mut Self| session.denoise(job, &prompts, &references).await;
+            self.with_room(Some(Holding::Transformer), denoise).await?;
+        }
+        let pixels = self.with_room(None, async |session| session.decode(job).await).await;
+        self.denoiser.take_if(|denoiser| denoiser.layout.output.area() > MAX_KEPT_TOKENS);
+        pixels
+    }
+
+    /// Runs `work`. Each time that memory runs out, it gives up one more holding but `needed`, and tries again.
+    async fn with_room<T>(&mut self, needed: Option<Holding>, work: impl AsyncFn(&mut Self) -> Result<T>) -> Result<T> {
+        let all = [Holding::Denoiser, Holding::TextEncoder, Holding::Transformer, Holding::Embeddings];
+        let mut spare = all.into_iter().filter(|&holding| Some(holding) != needed);
+        loop {
+            let error = match work(self).await {
+                Err(error) if error.code == Code::OutOfMemory => error,
+                Err(error) if error.code == Code::Internal => {
+                    // A copy that the GPU refused would fail every later read of its sample.
+                    self.denoiser = None;
+                    return Err(error);
+                }
+                outcome => return outcome,
+            };
+            // Its plans refer to the transformer, and it may hold a buffer that failed.
+            self.denoiser = None;
+            match spare.next().ok_or(error)? {
+                Holding::Denoiser => {}
+                Holding::TextEncoder => self.text_encoder = None,
+                Holding::Transformer => self.transformer = None,
+                Holding::Embeddings => self.embeddings.clear(),
+            }
+            // The device frees memory only when the work that used it is done.
+            self.device.idle().await?;
+        }
+    }
+
+    async fn load_text_encoder(&mut self, progress: &Progress) -> Result<()> {
+        if self.text_encoder.is_none() {
+            self.text_encoder = Some(self.spec.load_text_encoder(&self.runtime, progress).await?);
+        }
+        Ok(())
+    }
+
+    async fn load_transformer(&mut self, progress: &Progress) -> Result<()> {
+        if self.transformer.is_none() {
+            self.transformer = Some(self.spec.load_transformer(&self.runtime, progress).await?);
+        }
+        Ok(())
+    }
+
+    fn prepare_denoiser(&mut self, layout: &TokenLayout) -> Result<()> {
+        if self.denoiser.is_none() {
+            self.denoiser = Some(Denoiser::new(&self.runtime, &self.spec, layout.clone())?);
+        }
+        Ok(())
+    }
+
+    /// Runs a program to its end, and frees its scratch memory.
+    async fn run_once(&self, record: impl FnOnce(&mut Program) -> Result<()>) -> Result<()> {
+        let plan = Planner::new(&self.runtime)?.plan((), record).await?;
+        let mut run = self.pace.begin(&self.device);
+        run.submit(&plan).await?;
+        run.finish().await
+    }
+
+    async fn embed(&mut self, tokens: &PromptTokens) -> Result<Tensor> {
+        if let Some(embedding) = self.embeddings.get(tokens) {
+            return Ok(embedding);
+        }
+        self.load_text_encoder(&Progress::default()).await?;
+        let (runtime, encoder, length) = (&self.runtime, held(&self.text_encoder)?, tokens.ids.len() as u32);
+        let embedding = runtime.zeros(&[length, self.spec.transformer.text_width], DType::F32, "an embedding")?;
+        let prompt = TextEncoderInput {
+            tokens: View::of(&upload(runtime, 1, DType::U32, &tokens.ids, "the prompt's tokens")?)?,
+            ranges: View::of(&upload(runtime, length, DType::U32, &tokens.ranges(), "the prompt's mask")?)?,
+            angles: View::of(&upload(runtime, length, DType::F32, &encoder.angles(length), "the prompt's rotations")?)?,
+            embedding: View::of(&embedding)?,
+        };
+        self.run_once(|program| encoder.forward(program, &prompt)).await?;
+        self.embeddings.insert(tokens.clone(), embedding.clone());
+        Ok(embedding)
+    }
+
+    /// The tokens of a reference.
+    async fn encode(&self, reference: &Reference) -> Result<Vec<f32>> {
+        let (size, ImageSpec { rules, vae, .. }) = (reference.size, &*self.spec);
+        let grid = size.map(|side| side / rules.token_side);
+        let colours = upload(&self.runtime, size.area(), DType::F32, &reference.colours(), "a reference image")?;
+        let latents =
+            self.runtime.zeros(&[4 * grid.area(), vae.latent_channels], DType::F32, "a reference's latents")?;
+        let picture = Picture::new(size.width, vec![View::of(&colours)?])?;
+        self.run_once(|program| self.vae.encode(program, picture, &View::of(&latents)?)).await?;
+        Ok(self.patching.to_tokens(&read_floats(&latents)?.await?, grid))
+    }
+
+    /// The Euler steps. The sample of each is read while the next one runs, so that the GPU never waits.
+    async fn denoise(&mut self, job: &ImageJob, prompts: &[(Tensor, f32)], references: &[f32]) -> Result<()> {
+        self.load_transformer(&Progress::default()).await?;
+        self.prepare_denoiser(&job.layout)?;
+        let (denoiser, start) = (held(&self.denoiser)?, job.state.borrow().sample.clone());
+        let plan = denoiser.begin(held(&self.transformer)?, &start, references).await?;
+        let mut run = self.pace.begin(&self.device);
+        let mut finishing = ready(Ok(())).boxed_local();
+        for step in job.steps_left() {
+            let (sigma, next) = (job.sigmas[step], job.sigmas[step + 1]);
+            let submit = async {
+                denoiser.begin_step(&self.spec.transformer.time_features(sigma))?;
+                for (prompt, share) in prompts {
+                    denoiser.pass(&mut run, &plan, prompt, share * (next - sigma)).await?;
+                }
+                denoiser.read_sample()
+            };
+            let ((), sample) = try_join(finishing, submit).await?;
+            finishing = async move { job.finish_step(step, sample.await?) }.boxed_local();
+        }
+        run.finish().await?;
+        finishing.await
+    }
+
+    async fn decode(&mut self, job: &ImageJob) -> Result<Uint8Array> {
+        self.prepare_denoiser(&job.layout)?;
+        let latents = self.patching.to_latents(&job.state.borrow().sample, job.layout.output);
+        held(&self.denoiser)?.decode(&mut self.pace.begin(&self.device), &self.vae, &latents).await
+    }
+}
+
+fn held<T>(holding: &Option<T>) -> Result<&T> {
+    holding.as_ref().ok_or_else(|| error!(Internal, "a part of the image model was used while it was not loaded"))
+}

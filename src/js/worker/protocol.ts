@@ -1,0 +1,39 @@
+// The messages between a page and the worker that holds one of its models.
+
+import type { HoldfastErrorCode } from '../errors.js';
+import type { WasmName } from '../wasm-sources.js';
+
+/** An error as data. Structured cloning would drop its class and its code. */
+export interface Failure {
+  code: HoldfastErrorCode;
+  message: string;
+}
+
+export type ToWorker =
+  /** The first message. The worker holds the Web Lock named `lock` for as long as it lives. */
+  | { type: 'start'; lock: string; wasmUrls: Partial<Record<WasmName, string>> }
+  | { type: 'call'; id: number; method: string; input: unknown }
+  | { type: 'cancel'; id: number }
+  /** The answer to `embedded`: the copy's text, or else why there is none. */
+  | { type: 'embedded'; name: WasmName; text?: string; problem?: string };
+
+/** A call gives any number of events, and then a result or a failure. */
+export type FromWorker =
+  | { type: 'ready'; locked: boolean }
+  | { type: 'event'; id: number; event: unknown }
+  | { type: 'result'; id: number; value: unknown }
+  | ({ type: 'failure'; id: number } & Failure)
+  /** Asks for a wasm file's embedded copy. Only the page knows where a bundler has put it. */
+  | { type: 'embedded'; name: WasmName }
+  | { type: 'crash'; message: string };
+
+/** What a method in the worker has besides its input. */
+export interface CallContext {
+  /** Fires when the page no longer waits for the result. */
+  signal: AbortSignal;
+  /** Sends an event to the caller's `onEvent`. */
+  emit(event: unknown): void;
+}
+
+/** What a page can call in its worker, by name. Inputs, events and results are cloned. */
+export type Methods = Record<string, (input: never, context: CallContext) => Promise<unknown>>;

@@ -1,0 +1,101 @@
+//! The keys and values of one sequence, in f16, in memory that follows its length.
+
+use crate::backend::webgpu::kernels::{Cursor, View};
+use crate::base::Result;
+use crate::gpu::{Batch, Device};
+use crate::models::decoder::{DecoderConfig, Sequence};
+use crate::runtime::{Runtime, Tensor};
+use crate::tensor::DType;
+
+const MIN_CAPACITY: u32 = 256;
+/// A cache is made smaller only when it is this many times too large, so that mixed requests leave it be.
+const SLACK: u32 = 8;
+/// Angles are made this many positions at a time, since wasm memory never shrinks.
+const ANGLE_ROWS: u32 = 4096;
+
+pub(super) struct KvCache {
+    capacity: u32,
+    /// Each layer's keys, then its values: `[capacity, kv_heads * head_dim]`.
+    tensors: Vec<Tensor>,
+    /// A table for each of the model's RoPEs.
+    angles: Vec<Tensor>,
+    /// Whether the angles, and so the keys, are those of a sequence past [`DecoderConfig::rope_switch`].
+    long: bool,
+    /// The tokens whose keys and values are there, or will be once the submitted work is done.
+    pub tokens: Vec<u32>,
+}
+
+impl KvCache {
+    /// The capacity that serves `positions` when the present one is `current`.
+    pub fn capacity_for(positions: u32, current: u32, context_length: u32) -> u32 {
+        let fitting = positions.max(MIN_CAPACITY).next_power_of_two().min(context_length);
+        if (fitting..fitting * SLACK).contains(&current) { current } else { fitting }
+    }
+
+    /// A cache with no memory yet.
+    pub fn declare(runtime: &Runtime, config: &DecoderConfig, capacity: u32) -> Result<Self> {
+        let tensors = (0..2 * config.layers).map(|_| runtime.deferred(&[capacity, config.heads.kv_cols()], DType::F16));
+        let angles = config.ropes.iter().map(|rope| runtime.deferred(&[capacity, rope.width()], DType::F32));
+        let (tensors, angles) = (tensors.collect::<Result<_>>()?, angles.collect::<Result<_>>()?);
+        Ok(Self { capacity, tensors, angles, long: false, tokens: Vec::new() })
+    }
+
+    pub async fn allocate(&self, device: &Device, config: &DecoderConfig) -> Result<()> {
+        let purpose = format!("a KV cache of {} tokens", self.capacity);
+        let buffers = self.tensors.iter().chain(&self.angles).map(|tensor| tensor.allocate(device, &purpose));
+        for buffer in buffers.collect::<Result<Vec<_>>>()? {
+            buffer.verify().await?;
+        }
+        self.write_angles(config, self.long)
+    }
+
+    /// Sets the angles for a long sequence or a short one. A change makes every cached key useless.
+    pub fn set_long(&mut self, config: &DecoderConfig, long: bool) -> Result<()> {
+        if long != self.long {
+            self.tokens.clear();
+            self.write_angles(config, long)?;
+            self.long = long;
+        }
+        Ok(())
+    }
+
+    fn write_angles(&self, config: &DecoderConfig, long: bool) -> Result<()> {
+        for (rope, table) in config.ropes.iter().zip(&self.angles) {
+            for first in (0..self.capacity).step_by(ANGLE_ROWS as usize) {
+                let angles = rope.angles_at(first..self.capacity.min(first + ANGLE_ROWS), long);
+                table.buffer()?.write(4 * u64::from(first) * u64::from(rope.width()), bytemuck::cast_slice(&angles))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes over the contents of `old`, as far as they fit.
+    pub fn inherit(&mut self, old: &Self, device: &Device, config: &DecoderConfig) -> Result<()> {
+        self.set_long(config, old.long)?;
+        if old.capacity == 0 {
+            return Ok(());
+        }
+        let mut batch = Batch::new(device)?;
+        for (from, to) in old.tensors.iter().zip(&self.tensors) {
+            batch.copy(from.buffer()?, 0, to.buffer()?, 0, from.byte_length().min(to.byte_length()))?;
+        }
+        let copied = batch.submit();
+        self.tensors.iter().try_for_each(|tensor| tensor.buffer().map(|buffer| buffer.depend_on(copied.clone())))?;
+        self.tokens = old.tokens.iter().copied().take(self.capacity as usize).collect();
+        Ok(())
+    }
+
+    pub fn capacity(&self) -> u32 {
+        self.capacity
+    }
+
+    pub fn sequence<'a>(&self, layer: usize, rope: Option<usize>, cursor: &'a Cursor) -> Result<Sequence<'a>> {
+        Ok(Sequence {
+            keys: View::of(&self.tensors[2 * layer])?,
+            values: View::of(&self.tensors[2 * layer + 1])?,
+            angles: rope.map(|rope| View::of(&self.angles[rope])).transpose()?,
+            cursor: Some(cursor),
+            ranges: None,
+        })
+    }
+}

@@ -1,0 +1,19 @@
+//! Language models: `openai` deals in requests and text, and `engine` in tokens.
+
+pub mod engine;
+mod files;
+pub mod load;
+pub mod measure;
+mod model;
+mod model_text;
+mod openai;
+
+pub use model::{LanguageCall, LanguageModel, Service};
+pub use model_text::{ModelText, TextFiles};
+pub use openai::guide::{Sandbox, StartSandbox};
+pub(crate) use openai::prompt::token_ids;
+pub use openai::request::{Arrival, Endpoint};
+pub use openai::response::Sink;
+
+#[cfg(all(test, not(target_arch = "wasm32")))]
+mod tests;

@@ -1,0 +1,104 @@
+//! All that a request needs of a checkpoint besides its weights.
+
+use std::cell::OnceCell;
+
+use serde_json::Value;
+
+use super::engine::Sampling;
+use super::openai::reasoning;
+use super::openai::request::read_shared_sampling;
+use super::openai::tools::{self, Convention};
+use crate::base::fields::Fields;
+use crate::base::{Code, Error, Result, json};
+use crate::text::{ChatTemplate, Tokenizer, TokenizerConfig};
+use crate::{bail, error};
+
+/// The contents of a checkpoint's small files.
+#[derive(Clone, Copy, Default)]
+pub struct TextFiles<'a> {
+    pub tokenizer_json: &'a [u8],
+    pub tokenizer_config: Option<&'a [u8]>,
+    pub chat_template_jinja: Option<&'a [u8]>,
+    pub generation_config: Option<&'a [u8]>,
+    pub config: Option<&'a [u8]>,
+}
+
+pub struct ModelText {
+    pub(super) tokenizer: Tokenizer,
+    pub(super) template: ChatTemplate,
+    pub(super) sampling: Sampling,
+    pub(super) end_tokens: Vec<u32>,
+    /// Whether the model may write its reasoning between think tags.
+    pub(super) thinks: bool,
+    convention: OnceCell<Convention>,
+}
+
+impl ModelText {
+    pub fn from_files(files: TextFiles) -> Result<Self> {
+        let mut config = TokenizerConfig::from_json(&parse("tokenizer_config.json", files.tokenizer_config)?)?;
+        if let Some(bytes) = files.chat_template_jinja {
+            let source = str::from_utf8(bytes).map_err(|cause| error!(InvalidModel, "chat_template.jinja: {cause}"))?;
+            config.set_default_template(source);
+        }
+        let tokenizer = Tokenizer::from_json(files.tokenizer_json, &config)?;
+        let generation = parse("generation_config.json", files.generation_config)?;
+        let model = parse("config.json", files.config)?;
+
+        let mut ends = end_tokens("generation_config.json", &generation)?;
+        ends.extend(end_tokens("config.json", &model)?);
+        ends.extend(end_tokens("config.json", &model["text_config"])?);
+        let sampling = default_sampling(&generation)
+            .map_err(|error| Error::new(Code::InvalidModel, error.message).context("generation_config.json"))?;
+        Self::new(tokenizer, &config, sampling, ends)
+    }
+
+    /// For a tokenizer that was built elsewhere. The config's `eos_token` ends a reply, as `end_tokens` do.
+    pub fn new(
+        tokenizer: Tokenizer,
+        config: &TokenizerConfig,
+        sampling: Sampling,
+        mut end_tokens: Vec<u32>,
+    ) -> Result<Self> {
+        end_tokens.extend(config.special_token("eos_token").and_then(|token| tokenizer.token_id(token)));
+        let template = ChatTemplate::new(config)?;
+        let thinks = tokenizer.token_id(reasoning::CLOSE).is_some()
+            || template.mentions(reasoning::OPEN)
+            || template.mentions(reasoning::CLOSE);
+        Ok(Self { tokenizer, template, sampling, end_tokens, thinks, convention: OnceCell::new() })
+    }
+
+    /// How the model writes a call of a tool.
+    pub(super) fn convention(&self) -> Convention {
+        *self.convention.get_or_init(|| Convention::of(&self.template))
+    }
+
+    /// Whether a token is a tag that gives a reply its structure. Some tokenizers mark these as special.
+    pub(super) fn is_tag(bytes: &[u8]) -> bool {
+        [reasoning::OPEN, reasoning::CLOSE, tools::OPEN, tools::CLOSE].iter().any(|tag| tag.as_bytes() == bytes)
+    }
+}
+
+/// A file that is absent reads as an empty object.
+fn parse(name: &str, bytes: Option<&[u8]>) -> Result<Value> {
+    json::parse(name, bytes.unwrap_or(b"{}"))
+}
+
+fn end_tokens(file: &str, config: &Value) -> Result<Vec<u32>> {
+    let field = &config["eos_token_id"];
+    let ids = field.as_array().map_or(std::slice::from_ref(field), Vec::as_slice);
+    if !ids.iter().all(|id| id.is_null() || id.is_i64()) {
+        bail!(InvalidModel, "{file}: expected eos_token_id to be a token id or a list of them, found {field}");
+    }
+    // Some checkpoints write -1 for none.
+    Ok(ids.iter().filter_map(|id| u32::try_from(id.as_i64()?).ok()).collect())
+}
+
+fn default_sampling(generation: &Value) -> Result<Sampling> {
+    let mut fields = Fields::new("", generation)?;
+    let mut sampling = Sampling::default();
+    read_shared_sampling(&mut fields, &mut sampling, f64::from(f32::MAX))?;
+    if fields.flag("do_sample")? == Some(false) {
+        sampling.temperature = 0.0;
+    }
+    Ok(sampling)
+}

@@ -1,0 +1,120 @@
+//! What a reply must look like, written in llguidance's dialect of Lark.
+
+use serde_json::{Value, json};
+
+use super::reasoning::{self, Phase};
+use super::tools::{self, Convention, Tools};
+use crate::base::Result;
+use crate::base::fields::Fields;
+use crate::language::model_text::ModelText;
+
+/// What may stand between two pieces of JSON. Were it unbounded, a model could write it for ever.
+const JSON_SPACE: &str = r"[ ]|\n[ \t]{0,24}";
+
+/// A JSON Schema, and the field of the request that holds it.
+#[derive(Clone)]
+pub struct Schema {
+    pub path: String,
+    /// As a Lark expression.
+    lark: String,
+}
+
+/// The texts that a reply may be: those of any one of `alternatives`.
+pub struct Grammar {
+    pub alternatives: Vec<String>,
+    pub schemas: Vec<Schema>,
+    /// The field that asked for it.
+    pub path: &'static str,
+}
+
+impl Schema {
+    /// `schema` is an object.
+    pub fn new(path: String, mut schema: Value) -> Self {
+        // This replaces any options of the caller's, some of which would let invalid output through.
+        schema["x-guidance"] = json!({ "whitespace_pattern": JSON_SPACE });
+        Self { path, lark: format!("%json {schema}") }
+    }
+
+    /// Gives nothing for plain text.
+    pub fn read_response_format(request: &mut Fields) -> Result<Option<Self>> {
+        let Some(format) = request.get("response_format") else { return Ok(None) };
+        let mut format = Fields::new("response_format", format)?;
+        let kind = format.required("type", "\"text\", \"json_object\" or \"json_schema\"", |kind| {
+            kind.as_str().filter(|kind| ["text", "json_object", "json_schema"].contains(kind))
+        })?;
+        let schema = match kind {
+            "json_object" => Some(Self::new("response_format".into(), json!({ "type": "object" }))),
+            "json_schema" => Some(Self::read_described(format.object("json_schema")?)?),
+            _ => None,
+        };
+        format.finish().map(|()| schema)
+    }
+
+    fn read_described(mut fields: Fields) -> Result<Self> {
+        fields.string("name")?;
+        fields.string("description")?;
+        fields.flag("strict")?;
+        let schema =
+            fields.required("schema", "a JSON Schema object", |schema| schema.is_object().then_some(schema))?;
+        let schema = Self::new(fields.path("schema"), schema.clone());
+        fields.finish().map(|()| schema)
+    }
+
+    /// The grammar of this schema alone.
+    pub fn grammar(&self) -> String {
+        format!("start: {}\n", self.lark)
+    }
+}
+
+impl Grammar {
+    /// Gives nothing if the reply is free. `phase` is where it begins.
+    pub fn new(model: &ModelText, phase: Phase, format: Option<&Schema>, tools: Option<&Tools>) -> Option<Self> {
+        let tools = tools.filter(|tools| format.is_some() || tools.is_enforced());
+        let format = format.filter(|_| tools.is_none_or(|tools| !tools.required));
+        let mut answers = Vec::from_iter(format.map(|schema| format!("answer: {}\n", schema.lark)));
+        let mut schemas = Vec::from_iter(format.cloned());
+        if let Some(tools) = tools {
+            answers.push(calls(tools, model.convention(), !tools.required && format.is_none()));
+            schemas.extend(tools.callable.iter().map(|tool| tool.parameters.clone()));
+        }
+        let start = start(phase, model.tokenizer.pads_start());
+        let alternatives = answers.iter().map(|answer| format!("{start}{answer}")).collect();
+        let path = if format.is_some() { "response_format" } else { "tools" };
+        (!answers.is_empty()).then_some(Self { alternatives, schemas, path })
+    }
+}
+
+fn literal(text: &str) -> Value {
+    text.into()
+}
+
+/// The rules for all that precedes `answer`. Reasoning is free.
+fn start(phase: Phase, pads_start: bool) -> String {
+    let (open, close) = (literal(reasoning::OPEN), literal(reasoning::CLOSE));
+    let thought = format!("thought[lazy]: /(?s:.*)/ {close}\nGAP: /[ \\n]{{1,4}}/\n");
+    let space = if pads_start { "\" \"? " } else { "" };
+    match phase {
+        Phase::Undecided => format!("start: {space}({open} thought GAP?)? answer\n{thought}"),
+        Phase::ReasoningStart | Phase::Reasoning => format!("start: thought GAP? answer\n{thought}"),
+        Phase::AnswerStart | Phase::Answer => format!("start: {space}answer\n"),
+    }
+}
+
+/// The rules for an `answer` that calls tools, or, if it `may_talk`, is text that may lead to calls.
+fn calls(tools: &Tools, convention: Convention, may_talk: bool) -> String {
+    let open = literal(tools::OPEN);
+    let more = if tools.parallel { format!(" (\"\\n\" {open} tagged)*") } else { String::new() };
+    let mut rules = match (convention, may_talk) {
+        (Convention::Llama, false) => "answer: call\n".into(),
+        (Convention::Llama, true) => "answer: call | /[^{\\s](?s:.*)/\n".into(),
+        (_, false) => format!("answer: {open} tagged{more}\n"),
+        (_, true) => format!("answer: TEXT | opened tagged{more}\nopened[lazy]: TEXT {open}\nTEXT: /(?s:.*)/\n"),
+    };
+    rules += &format!("tagged: \"\\n\" call {}\n", literal(&format!("\n{}", tools::CLOSE)));
+    let mut options = Vec::new();
+    for (index, tool) in tools.callable.iter().enumerate() {
+        options.push(format!("{} arguments{index} \"}}\"", literal(&convention.head(&tool.name))));
+        rules += &format!("arguments{index}: {}\n", tool.parameters.lark);
+    }
+    rules + &format!("call: {}\n", options.join(" | "))
+}

@@ -1,0 +1,70 @@
+//! Checks OpenAI's messages and puts them in the form that chat templates expect.
+
+use serde_json::{Value, json};
+
+use crate::base::Result;
+use crate::base::fields::{Fields, each, wrong};
+
+const ROLES: [&str; 5] = ["system", "developer", "user", "assistant", "tool"];
+
+pub fn read(request: &mut Fields) -> Result<Vec<Value>> {
+    let messages = request.required("messages", "a list of at least one message", |value| {
+        value.as_array().filter(|list| !list.is_empty())
+    })?;
+    each("messages", messages, message)
+}
+
+fn message(fields: &mut Fields) -> Result<Value> {
+    let role = fields.required("role", "system, developer, user, assistant or tool", |value| {
+        value.as_str().filter(|role| ROLES.contains(role))
+    })?;
+    let content = match fields.get("content") {
+        Some(Value::String(text)) => text.clone(),
+        Some(Value::Array(parts)) => each(&fields.path("content"), parts, text_part)?.concat(),
+        None if role == "assistant" => String::new(),
+        other => {
+            return Err(wrong(
+                &fields.path("content"),
+                "a string or a list of text parts",
+                other.unwrap_or(&Value::Null),
+            ));
+        }
+    };
+    // `developer` is OpenAI's newer name for the role that templates know as `system`.
+    let mut message = json!({ "role": if role == "developer" { "system" } else { role }, "content": content });
+    for name in ["name", "tool_call_id", "reasoning_content"] {
+        if let Some(text) = fields.string(name)? {
+            message[name] = text.into();
+        }
+    }
+    if let Some(calls) = fields.optional("tool_calls", "a list", Value::as_array)?.filter(|calls| !calls.is_empty()) {
+        message["tool_calls"] = each(&fields.path("tool_calls"), calls, tool_call)?.into();
+    }
+    // The openai package adds this, and `parsed_arguments` below, to the messages that it returns.
+    fields.get("parsed");
+    fields.unsupported("annotations", &[json!([])])?;
+    Ok(message)
+}
+
+fn text_part<'a>(fields: &mut Fields<'a>) -> Result<&'a str> {
+    fields.required("type", "\"text\"", |kind| (kind == "text").then_some(()))?;
+    fields.required("text", "a string", Value::as_str)
+}
+
+/// OpenAI sends arguments as JSON text, and templates want them parsed.
+fn tool_call(fields: &mut Fields) -> Result<Value> {
+    fields.optional("type", "\"function\"", |kind| (kind == "function").then_some(()))?;
+    let mut function = fields.object("function")?;
+    let name = function.required("name", "a string", Value::as_str)?;
+    let arguments: Value =
+        function.required("arguments", "a string of JSON", |text| serde_json::from_str(text.as_str()?).ok())?;
+    function.get("parsed_arguments");
+    function.finish()?;
+    // A call that was put together from chunks has one.
+    fields.count("index", 0..=u32::MAX)?;
+    let mut call = json!({ "type": "function", "function": { "name": name, "arguments": arguments } });
+    if let Some(id) = fields.string("id")? {
+        call["id"] = id.into();
+    }
+    Ok(call)
+}

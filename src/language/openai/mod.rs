@@ -1,0 +1,13 @@
+//! OpenAI's requests and responses: prompts, tools, grammars, and the text of a reply.
+
+pub mod choice;
+mod grammar;
+pub mod guide;
+mod logprobs;
+mod messages;
+pub mod prompt;
+pub mod reasoning;
+pub mod request;
+pub mod response;
+mod stop;
+pub mod tools;

@@ -1,0 +1,116 @@
+//! From a request's messages or prompts to token ids that fit the model.
+
+use serde_json::{Map, Value};
+
+use super::messages;
+use super::reasoning::{OPEN, Phase};
+use super::request::{Limits, MAX_CHOICES};
+use super::tools::Tools;
+use crate::base::Result;
+use crate::base::fields::{Fields, integer, wrong};
+use crate::language::model_text::ModelText;
+use crate::text::{Conversation, MAX_TEXT_BYTES};
+use crate::{bail, ensure};
+
+/// Names that the request itself fills, or that are options of transformers and not variables of a template.
+const RESERVED_VARIABLES: [&str; 4] = ["messages", "tools", "chat_template", "continue_final_message"];
+
+pub struct Prompt {
+    pub tokens: Vec<u32>,
+    /// Where the reply begins.
+    pub phase: Phase,
+}
+
+pub fn read_chat(
+    fields: &mut Fields,
+    model: &ModelText,
+    tools: Option<&Tools>,
+    limits: Limits,
+    local_time: u64,
+) -> Result<Prompt> {
+    let (messages, tools) = model.convention().present(messages::read(fields)?, tools.map(|tools| &tools.definitions));
+    let none = Map::new();
+    let variables = fields.optional("chat_template_kwargs", "an object", Value::as_object)?.unwrap_or(&none);
+    if let Some(name) = RESERVED_VARIABLES.iter().find(|name| variables.contains_key(**name)) {
+        bail!(
+            InvalidArgument,
+            "chat_template_kwargs.{name}: expected a variable of the template, found a reserved name"
+        );
+    }
+    let text = model.template.render(&Conversation { messages: &messages, tools, variables, local_time })?;
+    check_size("messages", &text, limits)?;
+    let phase = match model.thinks {
+        true if text.trim_end().ends_with(OPEN) => Phase::ReasoningStart,
+        true => Phase::Undecided,
+        false => Phase::Answer,
+    };
+    // The template writes the start token itself.
+    Ok(Prompt { tokens: check_tokens("messages", model.tokenizer.encode(&text)?, limits)?, phase })
+}
+
+pub fn read_completions(fields: &mut Fields, model: &ModelText, limits: Limits) -> Result<Vec<Prompt>> {
+    match fields.get("prompt").unwrap_or(&Value::Null) {
+        Value::Array(batch) if batch.first().is_some_and(|first| first.is_string() || first.is_array()) => {
+            let count = batch.len();
+            ensure!(
+                count <= MAX_CHOICES as usize,
+                InvalidArgument,
+                "prompt: expected at most {MAX_CHOICES} prompts, found {count}"
+            );
+            batch
+                .iter()
+                .enumerate()
+                .map(|(index, one)| completion(&format!("prompt[{index}]"), one, model, limits))
+                .collect()
+        }
+        one => Ok(vec![completion("prompt", one, model, limits)?]),
+    }
+}
+
+fn completion(path: &str, prompt: &Value, model: &ModelText, limits: Limits) -> Result<Prompt> {
+    let tokens = match prompt {
+        Value::String(text) => {
+            check_size(path, text, limits)?;
+            model.tokenizer.encode_input(text)?
+        }
+        Value::Array(_) => token_ids(path, prompt)?,
+        other => return Err(wrong(path, "a string or a list of token ids", other)),
+    };
+    Ok(Prompt { tokens: check_tokens(path, tokens, limits)?, phase: Phase::Answer })
+}
+
+pub fn token_ids(path: &str, list: &Value) -> Result<Vec<u32>> {
+    let id = |(index, value): (usize, &Value)| {
+        integer(value)
+            .and_then(|id| u32::try_from(id).ok())
+            .ok_or_else(|| wrong(&format!("{path}[{index}]"), "a token id", value))
+    };
+    list.as_array().ok_or_else(|| wrong(path, "a list of token ids", list))?.iter().enumerate().map(id).collect()
+}
+
+fn check_size(path: &str, text: &str, Limits { context_length, .. }: Limits) -> Result<()> {
+    ensure!(
+        text.len() <= MAX_TEXT_BYTES,
+        ContextOverflow,
+        "{path}: the prompt has {} bytes, over the limit of {MAX_TEXT_BYTES}, and the context holds {context_length} tokens",
+        text.len()
+    );
+    Ok(())
+}
+
+fn check_tokens(path: &str, tokens: Vec<u32>, Limits { context_length, vocab_size }: Limits) -> Result<Vec<u32>> {
+    let count = tokens.len();
+    ensure!(count > 0, InvalidArgument, "{path}: expected at least one token, found none");
+    ensure!(
+        count < context_length as usize,
+        ContextOverflow,
+        "{path}: the prompt has {count} tokens, and the context of {context_length} tokens must hold it and a reply"
+    );
+    if let Some(id) = tokens.iter().find(|id| **id >= vocab_size) {
+        bail!(
+            InvalidArgument,
+            "{path}: expected token ids below the model's vocabulary size of {vocab_size}, found {id}"
+        );
+    }
+    Ok(tokens)
+}

@@ -1,0 +1,187 @@
+//! The request layer on a fake engine.
+
+mod concurrency;
+mod replies;
+mod tools;
+mod validation;
+
+use std::cell::RefCell;
+use std::future::poll_fn;
+use std::rc::Rc;
+use std::task::Poll;
+
+use futures::FutureExt;
+use futures::executor::block_on;
+use futures::future::LocalBoxFuture;
+use serde_json::{Value, json};
+
+use super::engine::{Engine, GenerationJob, Sampled, Sampling, TokenListener};
+use super::model::{LanguageCall, LanguageModel, Service};
+use super::model_text::{ModelText, TextFiles};
+use super::openai::guide::Sandbox;
+use super::openai::request::{Arrival, Endpoint};
+use crate::base::{Result, Signal};
+use crate::text::tests::fixture;
+
+const CONTEXT: u32 = 200;
+/// Larger than the tokenizers'.
+const VOCABULARY: u32 = 400;
+const END: u32 = 2;
+
+#[derive(Default)]
+struct FakeRecord {
+    /// What the engine says next. After that it draws tokens from the seed.
+    script: Vec<u32>,
+    jobs: Vec<(Vec<u32>, Sampling)>,
+}
+
+/// With its context length.
+struct FakeEngine(Rc<RefCell<FakeRecord>>, u32);
+
+async fn yield_once() {
+    let mut first = true;
+    poll_fn(|context| {
+        context.waker().wake_by_ref();
+        if std::mem::take(&mut first) { Poll::Pending } else { Poll::Ready(()) }
+    })
+    .await
+}
+
+impl Engine for FakeEngine {
+    fn context_length(&self) -> u32 {
+        self.1
+    }
+
+    fn vocab_size(&self) -> u32 {
+        VOCABULARY
+    }
+
+    async fn generate(&mut self, job: GenerationJob<'_>, listener: &mut dyn TokenListener) -> Result<u32> {
+        assert!(job.max_tokens >= 1 && job.prompt.len() as u32 + job.max_tokens <= self.1);
+        let previous = self.0.borrow().jobs.last().map(|(prompt, _)| prompt.clone()).unwrap_or_default();
+        self.0.borrow_mut().jobs.push((job.prompt.to_vec(), job.sampling.clone()));
+        let mut random = fastrand::Rng::with_seed(job.sampling.seed);
+        for step in 0..job.max_tokens as usize {
+            yield_once().await;
+            let token = self.0.borrow().script.get(step).copied().unwrap_or_else(|| random.u32(..VOCABULARY));
+            let top =
+                [(token, -0.5), (1, f32::NEG_INFINITY)].into_iter().take(job.sampling.logprobs.unwrap_or(0) as usize);
+            if !listener.accept(Sampled { token, logprob: -0.5, top: top.collect() })? {
+                break;
+            }
+        }
+        Ok(previous.iter().zip(job.prompt).take_while(|(a, b)| a == b).count() as u32)
+    }
+}
+
+/// Allows anything. The browser tests have the real grammar engine.
+struct FakeSandbox;
+
+impl Sandbox for FakeSandbox {
+    fn call(&self, _: &str, _: &[u8]) -> Result<Vec<u8>, String> {
+        Ok(Vec::new())
+    }
+
+    fn is_broken(&self) -> bool {
+        false
+    }
+}
+
+struct Submitted {
+    task: LocalBoxFuture<'static, Result<()>>,
+    abort: Signal,
+    received: Rc<RefCell<Vec<Value>>>,
+}
+
+struct Bench {
+    assistant: LanguageModel<FakeEngine>,
+    record: Rc<RefCell<FakeRecord>>,
+}
+
+impl Bench {
+    fn new(kind: &str) -> Self {
+        Self::with(
+            kind,
+            TextFiles { chat_template_jinja: Some(&fixture("templates/chatml.jinja")), ..TextFiles::default() },
+        )
+        .unwrap()
+    }
+
+    fn with(kind: &str, files: TextFiles) -> Result<Self> {
+        Self::with_context(kind, files, CONTEXT)
+    }
+
+    fn with_context(kind: &str, files: TextFiles, context: u32) -> Result<Self> {
+        let text = ModelText::from_files(TextFiles {
+            tokenizer_json: &fixture(&format!("{kind}/tokenizer.json")),
+            tokenizer_config: Some(&fixture(&format!("{kind}/tokenizer_config.json"))),
+            ..files
+        })?;
+        let record = Rc::<RefCell<FakeRecord>>::default();
+        Ok(Self { assistant: LanguageModel::new("fake", text, FakeEngine(record.clone(), context)), record })
+    }
+
+    fn ids(&self, text: &str) -> Vec<u32> {
+        self.assistant.tokenize(&text.into()).unwrap()
+    }
+
+    /// Makes the engine say `text` and then the end token.
+    fn say(&self, text: &str) {
+        self.record.borrow_mut().script = [self.ids(text), vec![END]].concat();
+    }
+
+    fn last_job(&self) -> (Vec<u32>, Sampling) {
+        self.record.borrow().jobs.last().unwrap().clone()
+    }
+
+    /// A body with `messages` is a chat.
+    fn submit(&self, body: Value) -> Result<Submitted> {
+        let endpoint = if body.get("messages").is_some() { Endpoint::Chat } else { Endpoint::Completions };
+        let (abort, received) = (Signal::default(), Rc::<RefCell<Vec<Value>>>::default());
+        let store = received.clone();
+        let sink = Box::new(move |value| {
+            store.borrow_mut().push(value);
+            Ok(())
+        });
+        let arrival = Arrival { unix_time: 1000, local_time: 1000, entropy: 0xabc };
+        let start_sandbox = Rc::new(|| async { Ok(Box::new(FakeSandbox) as Box<dyn Sandbox>) }.boxed_local());
+        let task = self.assistant.submit(LanguageCall {
+            endpoint,
+            body,
+            arrival,
+            abort: abort.clone(),
+            accepted: Box::new(|| Ok(())),
+            sink,
+            start_sandbox,
+        })?;
+        Ok(Submitted { task, abort, received })
+    }
+
+    fn run(&self, body: Value) -> Result<Vec<Value>> {
+        let submitted = self.submit(body)?;
+        block_on(submitted.task)?;
+        Ok(submitted.received.take())
+    }
+
+    fn response(&self, body: Value) -> Value {
+        let [response] = self.run(body).unwrap().try_into().unwrap();
+        response
+    }
+
+    fn choice(&self, body: Value) -> Value {
+        self.response(body)["choices"][0].take()
+    }
+}
+
+fn merged(mut body: Value, fields: Value) -> Value {
+    body.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+    body
+}
+
+fn chat(fields: Value) -> Value {
+    merged(json!({ "messages": [{ "role": "user", "content": "Hello" }] }), fields)
+}
+
+fn completion(fields: Value) -> Value {
+    merged(json!({ "prompt": "Hello" }), fields)
+}

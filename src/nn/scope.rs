@@ -1,0 +1,107 @@
+//! Declares PyTorch's modules by their names, with the shapes that a config gives them.
+
+use crate::backend::webgpu::kernels::{Linear, Matrix, Norm, View};
+use crate::base::Result;
+use crate::weights::{Rows, WeightLoader};
+
+/// Parts of a matrix start at multiples of this many rows, unless its rows are heads.
+const ALIGN: u32 = 8;
+
+/// A module's name and the number of its outputs.
+pub type Module<'a> = (&'a str, u32);
+
+pub struct Projection {
+    weight: Matrix,
+    bias: Option<View>,
+}
+
+impl Projection {
+    pub fn linear(&self, norm: Option<&Norm>) -> Linear<'_> {
+        Linear { norm: norm.cloned(), bias: self.bias.clone(), ..Linear::new(&self.weight) }
+    }
+}
+
+/// The tensors under one prefix.
+pub struct WeightScope<'a> {
+    weights: &'a mut WeightLoader,
+    /// Empty, or with a dot at its end.
+    prefix: String,
+}
+
+impl<'a> WeightScope<'a> {
+    /// The first of `prefixes` under which the checkpoint has `module`, or else the first.
+    pub fn find(weights: &'a mut WeightLoader, prefixes: &[&str], module: &str) -> Self {
+        let found = prefixes.iter().find(|prefix| weights.contains(&format!("{prefix}{module}.weight")));
+        Self { prefix: found.or(prefixes.first()).copied().unwrap_or_default().into(), weights }
+    }
+
+    pub fn within(&mut self, name: &str) -> WeightScope<'_> {
+        WeightScope { prefix: format!("{}{name}.", self.prefix), weights: self.weights }
+    }
+
+    pub fn has(&self, module: &str) -> bool {
+        self.weights.contains(&self.name(module, "weight"))
+    }
+
+    /// A row for each token or position.
+    pub fn table(&mut self, module: Module, cols: u32) -> Result<Matrix> {
+        self.weights.table(self.rows(module), cols)
+    }
+
+    /// The `kind` tensors of `modules`, end to end, with `add` added.
+    pub fn vector(&mut self, modules: &[Module], kind: &str, add: f32) -> Result<View> {
+        let names: Vec<_> = modules.iter().map(|&(module, len)| (self.name(module, kind), len)).collect();
+        View::of(&self.weights.vectors(&names, add)?)
+    }
+
+    /// Checkpoints that came from TensorFlow say `gamma` and `beta`.
+    pub fn layer_norm(&mut self, module: Module, eps: f32) -> Result<Norm> {
+        let old = self.weights.contains(&self.name(module.0, "gamma"));
+        let [gain, shift] = if old { ["gamma", "beta"] } else { ["weight", "bias"] };
+        let (gain, shift) = (self.vector(&[module], gain, 0.0)?, self.vector(&[module], shift, 0.0)?);
+        Ok(Norm { centred: true, shift: Some(shift), ..Norm::rms(gain, eps) })
+    }
+
+    pub fn linear(&mut self, module: Module, cols: u32, bias: bool) -> Result<Projection> {
+        self.stacked(&[module], cols, ALIGN, bias)
+    }
+
+    /// Modules with one input, as one matrix whose parts start at multiples of `align` rows.
+    pub fn stacked(&mut self, modules: &[Module], cols: u32, align: u32, bias: bool) -> Result<Projection> {
+        let rows: Vec<_> = modules.iter().map(|&module| self.rows(module)).collect();
+        let weight = self.weights.matrix(&rows, cols, align)?;
+        self.projection(weight, modules, bias)
+    }
+
+    /// GPT-2's linear layer, which stores `[inputs, outputs]` and always has a bias.
+    pub fn conv1d(&mut self, module: Module, cols: u32, align: u32) -> Result<Projection> {
+        let weight = self.weights.transposed(&self.name(module.0, "weight"), module.1, cols, align.max(ALIGN))?;
+        self.projection(weight, &[module], true)
+    }
+
+    pub fn gated(&mut self, modules: [Module; 2], cols: u32, bias: bool) -> Result<Projection> {
+        let [gate, up] = modules.map(|module| self.rows(module));
+        let weight = self.weights.gated(gate, up, cols)?;
+        self.projection(weight, &modules, bias)
+    }
+
+    /// One module that holds `inner` gate rows and then as many up rows.
+    pub fn fused_gated(&mut self, (module, inner): Module, cols: u32, bias: bool) -> Result<Projection> {
+        let [gate, up] =
+            [0..inner, inner..2 * inner].map(|range| Rows::slice(self.name(module, "weight"), 2 * inner, range));
+        let weight = self.weights.gated(gate, up, cols)?;
+        self.projection(weight, &[(module, 2 * inner)], bias)
+    }
+
+    fn projection(&mut self, weight: Matrix, modules: &[Module], bias: bool) -> Result<Projection> {
+        Ok(Projection { weight, bias: bias.then(|| self.vector(modules, "bias", 0.0)).transpose()? })
+    }
+
+    fn rows(&self, (module, count): Module) -> Rows {
+        Rows::all(self.name(module, "weight"), count)
+    }
+
+    fn name(&self, module: &str, kind: &str) -> String {
+        format!("{}{module}.{kind}", self.prefix)
+    }
+}

@@ -1,0 +1,38 @@
+//! A model's hold on its runtime.
+
+use std::ops::Deref;
+
+use crate::base::Result;
+use crate::runtime::{LossPolicy, Runtime, RuntimeOptions};
+
+/// The app's runtime, or one of the model's own, which recovers from a lost device and ends with the model.
+pub struct Lease {
+    runtime: Runtime,
+    owned: bool,
+}
+
+impl Lease {
+    pub async fn new(shared: Option<Runtime>) -> Result<Self> {
+        if let Some(runtime) = shared {
+            return Ok(Self { runtime, owned: false });
+        }
+        let options = RuntimeOptions { loss_policy: LossPolicy::Recover, ..RuntimeOptions::default() };
+        Ok(Self { runtime: Runtime::with_new_device(options).await?, owned: true })
+    }
+}
+
+impl Deref for Lease {
+    type Target = Runtime;
+
+    fn deref(&self) -> &Runtime {
+        &self.runtime
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        if self.owned {
+            self.runtime.dispose();
+        }
+    }
+}

@@ -1,0 +1,210 @@
+//! What a model's name or address means.
+
+use web_sys::{Blob, FileSystemDirectoryHandle};
+
+use crate::base::Result;
+use crate::formats::is_relative_path;
+use crate::{ensure, error};
+
+const DEFAULT_HUB: &str = "https://huggingface.co";
+
+/// Where a checkpoint's files are.
+#[derive(Clone)]
+pub enum Source {
+    /// `owner/name`, or `owner/name/path/file.gguf`.
+    Hub(String),
+    /// The absolute URL of a folder or of a `.gguf` file.
+    Url(String),
+    /// Files by their relative paths, as a file input gives them.
+    Files(Vec<(String, Blob)>),
+    Directory(FileSystemDirectoryHandle),
+}
+
+/// How a remote source is reached.
+#[derive(Clone)]
+pub struct SourceOptions {
+    pub cache: bool,
+    pub revision: Option<String>,
+    /// The hub's absolute URL.
+    pub hub: Option<String>,
+    pub token: Option<String>,
+}
+
+impl Default for SourceOptions {
+    fn default() -> Self {
+        Self { cache: true, revision: None, hub: None, token: None }
+    }
+}
+
+impl SourceOptions {
+    fn hub(&self) -> &str {
+        self.hub.as_deref().unwrap_or(DEFAULT_HUB).trim_end_matches('/')
+    }
+}
+
+/// A folder on a server.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Address {
+    /// The hub id or the URL, in one spelling.
+    pub name: String,
+    /// A repository's page or a folder's URL, with no slash at the end.
+    pub base: String,
+    /// This and `revision` are set for a repository on a hub.
+    pub hub: Option<String>,
+    pub revision: Option<String>,
+    /// The `.gguf` file that the source names, relative to the folder.
+    pub file: Option<String>,
+    /// Whether `base` is on the hub's origin, where alone a token may go.
+    pub on_hub: bool,
+    /// Empty or `?...`. Every file's URL carries it, as signed folder URLs need.
+    pub query: String,
+}
+
+impl Address {
+    /// `None` for local files.
+    pub fn of(source: &Source, options: &SourceOptions) -> Result<Option<Self>> {
+        match source {
+            Source::Hub(id) => Self::of_hub_id(id, options).map(Some),
+            Source::Url(url) => Self::of_url(url, options).map(Some),
+            Source::Files(_) | Source::Directory(_) => Ok(None),
+        }
+    }
+
+    pub fn of_hub_id(id: &str, options: &SourceOptions) -> Result<Self> {
+        let mut segments = id.splitn(3, '/');
+        let (owner, name, file) = (segments.next().unwrap_or(""), segments.next().unwrap_or(""), segments.next());
+        let is_name = |name: &str| {
+            is_relative_path(name) && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
+        };
+        ensure!(
+            is_name(owner) && is_name(name) && file.is_none_or(|file| is_gguf(file) && is_relative_path(file)),
+            InvalidArgument,
+            "source: expected 'owner/name', 'owner/name/file.gguf' or a URL (a relative one starts with './' or '/'), \
+             found {id:?}"
+        );
+        let revision = options.revision.as_deref().unwrap_or("main");
+        ensure!(
+            is_relative_path(revision),
+            InvalidArgument,
+            "revision: expected a branch, tag or commit, found {revision:?}"
+        );
+        Ok(Self {
+            name: id.into(),
+            base: format!("{}/{owner}/{name}", options.hub()),
+            hub: Some(options.hub().into()),
+            revision: Some(revision.into()),
+            file: file.map(Into::into),
+            on_hub: true,
+            query: String::new(),
+        })
+    }
+
+    pub fn of_url(url: &str, options: &SourceOptions) -> Result<Self> {
+        let invalid = || error!(InvalidArgument, "source: expected the URL of a folder or a .gguf file, found {url:?}");
+        let url = url.split('#').next().unwrap_or(url);
+        let (path, query) = url.split_at(url.find('?').unwrap_or(url.len()));
+        let path = path.trim_end_matches('/');
+        let host =
+            origin(path).filter(|_| !url.starts_with("blob:") && !url.starts_with("data:")).ok_or_else(invalid)?;
+        let (base, file) = match path.rsplit_once('/') {
+            Some((folder, file)) if is_gguf(file) && folder.len() >= host.len() => (folder, Some(decode(file))),
+            _ => (path, None),
+        };
+        Ok(Self {
+            name: path.into(),
+            base: base.into(),
+            hub: None,
+            revision: None,
+            file,
+            on_hub: Some(host) == origin(options.hub()),
+            query: query.into(),
+        })
+    }
+
+    /// The URL of a file. On a hub, `commit` takes the place of the revision once it is known.
+    pub fn url(&self, path: &str, commit: Option<&str>) -> String {
+        let path = path.split('/').map(encode).collect::<Vec<_>>().join("/");
+        match &self.revision {
+            Some(revision) => format!("{}/resolve/{}/{path}", self.base, encode(commit.unwrap_or(revision))),
+            None => format!("{}/{path}{}", self.base, self.query),
+        }
+    }
+}
+
+/// Whether a source given as text is a URL rather than a hub id.
+pub fn is_url(text: &str) -> bool {
+    text.contains(':') || ["/", "./", "../"].iter().any(|start| text.starts_with(start))
+}
+
+pub fn is_gguf(path: &str) -> bool {
+    path.rsplit_once('.').is_some_and(|(_, extension)| extension.eq_ignore_ascii_case("gguf"))
+}
+
+fn origin(url: &str) -> Option<&str> {
+    let host = url.find("://")? + 3;
+    Some(url[host..].find('/').map_or(url, |end| &url[..host + end]))
+}
+
+fn encode(segment: &str) -> String {
+    const RESERVED: &percent_encoding::AsciiSet =
+        &percent_encoding::NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+    percent_encoding::utf8_percent_encode(segment, RESERVED).to_string()
+}
+
+fn decode(segment: &str) -> String {
+    percent_encoding::percent_decode_str(segment).decode_utf8_lossy().into_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::base::Code;
+
+    fn options(hub: &str, revision: &str) -> SourceOptions {
+        SourceOptions { hub: Some(hub.into()), revision: Some(revision.into()), ..SourceOptions::default() }
+    }
+
+    #[test]
+    fn hub_ids_resolve_to_files() {
+        let address = Address::of_hub_id("a/b/q 4/c.GGUF", &options("https://hub.test/", "refs/pr/1")).unwrap();
+        let file = address.file.as_deref().unwrap();
+        assert_eq!(address.url(file, None), "https://hub.test/a/b/resolve/refs%2Fpr%2F1/q%204/c.GGUF");
+        assert_eq!(address.url("x#?.json", Some("abc")), "https://hub.test/a/b/resolve/abc/x%23%3F.json");
+    }
+
+    #[test]
+    fn malformed_ids_are_refused() {
+        for id in ["", "gpt2", "a/", "a/b/", "a/b/c", "a/..", "a/b/../c.gguf", "a b/c", "a/b?x", "é/ü"] {
+            let error = Address::of_hub_id(id, &SourceOptions::default()).unwrap_err();
+            assert_eq!(error.code, Code::InvalidArgument, "{id}");
+        }
+    }
+
+    #[test]
+    fn urls_name_a_folder_and_perhaps_a_file() {
+        let cases = [
+            ("http://h.test/m", "http://h.test/m/f", None),
+            ("http://h.test/m/#top", "http://h.test/m/f", None),
+            ("http://h.test/", "http://h.test/f", None),
+            ("http://h.gguf", "http://h.gguf/f", None),
+            ("http://h.test/m/?key=a/b", "http://h.test/m/f?key=a/b", None),
+            ("http://h.test/m/a%20b.gguf?download=1", "http://h.test/m/f?download=1", Some("a b.gguf")),
+        ];
+        for (url, expected, file) in cases {
+            let address = Address::of_url(url, &SourceOptions::default()).unwrap();
+            assert_eq!((address.url("f", None).as_str(), address.file.as_deref()), (expected, file));
+        }
+        assert!(Address::of_url("blob:http://h.test/1", &SourceOptions::default()).is_err());
+    }
+
+    #[test]
+    fn only_the_hubs_own_origin_counts_as_the_hub() {
+        let on_hub = |url| Address::of_url(url, &options("https://hub.test", "main")).unwrap().on_hub;
+        assert!(on_hub("https://hub.test/a/b/resolve/main"));
+        for url in
+            ["http://hub.test/a", "https://hub.test:8/a", "https://hub.test.other.test/a", "https://hub.test@x.test/"]
+        {
+            assert!(!on_hub(url), "{url}");
+        }
+    }
+}

@@ -1,0 +1,312 @@
+//! One model's part of the cache. Trouble with storage is a warning here, never a failure.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, BTreeSet};
+use std::pin::pin;
+use std::rc::{Rc, Weak};
+
+use futures::future::{Either, select};
+use futures::lock::Mutex;
+use wasm_bindgen::JsValue;
+
+use super::disk::{self, Disk};
+use super::folder::{self, Folder};
+use super::layout::{self, CachedFiles, CachedPiece, FileId, Manifest};
+use super::lock::Lock;
+use super::writes;
+use crate::base::js_host::{describe, now, sleep, warn};
+use crate::base::ranges::Span;
+use crate::source::address::Address;
+use crate::source::chunk::Chunk;
+use crate::source::directory;
+use crate::source::http::status::Version;
+
+/// Another tab may hold a file for a moment, or remove it as damaged while it is still being written.
+const WRITE_ATTEMPTS: u32 = 5;
+const WRITE_PAUSE_MS: f64 = 50.0;
+/// How long it takes at most to notice another tab's pieces.
+const LISTING_MS: f64 = 1000.0;
+/// A tab that stores nothing for this long is not waited for.
+const PATIENCE_MS: f64 = 20_000.0;
+
+/// Clones share one state.
+#[derive(Clone)]
+pub struct CacheEntry(Rc<EntryState>);
+
+struct EntryState {
+    address: Address,
+    name: String,
+    /// Made by the first write, so that a wrong name leaves nothing behind.
+    folder: Mutex<Option<Folder>>,
+    /// What the manifest says, if it is complete.
+    complete: RefCell<Option<CachedFiles>>,
+    /// What the server said since the entry was opened.
+    seen: RefCell<BTreeMap<String, Option<Version>>>,
+    pieces: RefCell<BTreeSet<CachedPiece>>,
+    /// The pieces that were read, or whose writing began, since the entry was opened.
+    touched: RefCell<BTreeSet<CachedPiece>>,
+    /// When to look for other tabs' pieces again.
+    next_listing: Cell<f64>,
+    /// Whether an earlier load left pieces.
+    resumed: bool,
+    writable: Cell<bool>,
+    full: Cell<bool>,
+    disk: RefCell<Weak<Disk>>,
+}
+
+impl CacheEntry {
+    /// `None` without storage.
+    pub async fn open(address: &Address, writable: bool) -> Option<Self> {
+        writes::settle().await;
+        Self::read_from_storage(address, writable).await.inspect_err(|thrown| warn_if(writable, address, thrown)).ok()
+    }
+
+    async fn read_from_storage(address: &Address, writable: bool) -> Result<Self, JsValue> {
+        let root = Folder::root(writable).await?;
+        let name = folder::entry_name(address).await?;
+        let (folder, manifest, pieces) = match root.child(&name, false).await {
+            Ok(folder) => (Some(folder.clone()), folder.manifest().await, folder.pieces().await?),
+            Err(thrown) if directory::is_absent(&thrown) => (None, None, Vec::new()),
+            Err(thrown) => return Err(thrown),
+        };
+        let folder = folder.filter(|_| manifest.is_some() || !pieces.is_empty());
+        if let (Some(folder), None, true) = (&folder, &manifest, writable) {
+            _ = folder.set_manifest(&manifest_of(address, None)).await;
+        }
+        let complete = manifest.and_then(|manifest| manifest.complete);
+        Ok(Self(Rc::new(EntryState {
+            address: address.clone(),
+            name,
+            folder: Mutex::new(folder),
+            complete: RefCell::new(complete.filter(|contents| contents.query == layout::query_hash(address))),
+            seen: RefCell::default(),
+            resumed: !pieces.is_empty(),
+            pieces: RefCell::new(pieces.into_iter().collect()),
+            touched: RefCell::default(),
+            next_listing: Cell::new(0.0),
+            writable: Cell::new(writable),
+            full: Cell::new(false),
+            disk: RefCell::default(),
+        })))
+    }
+
+    /// Whether a load succeeded, and its pieces are still there.
+    pub fn is_complete(&self) -> bool {
+        let held = layout::coverage(self.0.pieces.borrow().iter());
+        self.0.complete.borrow().as_ref().is_some_and(|contents| contents.bytes <= held)
+    }
+
+    pub fn is_writable(&self) -> bool {
+        self.0.writable.get()
+    }
+
+    pub fn commit(&self) -> Option<String> {
+        self.0.complete.borrow().as_ref()?.commit.clone()
+    }
+
+    /// What a finished load knew of a file: its version, or that there is none.
+    pub fn recall(&self, path: &str) -> Option<Option<Version>> {
+        self.0.complete.borrow().as_ref()?.files.get(path).cloned()
+    }
+
+    /// Notes what the server says of a file, and removes the pieces that may be of another version.
+    pub async fn note(&self, path: &str, version: Option<&Version>) {
+        self.0.seen.borrow_mut().insert(path.into(), version.cloned());
+        let Some(version) = version else { return };
+        let file = FileId::new(path, version);
+        self.remove(|piece| piece.file.path == file.path && (piece.file != file || version.validator.is_none())).await;
+    }
+
+    /// The threads and buffers in use. Hold it to keep them from one transfer to the next.
+    pub fn disk(&self) -> Rc<Disk> {
+        let disk = self.0.disk.borrow().upgrade().unwrap_or_default();
+        self.0.disk.replace(Rc::downgrade(&disk));
+        disk
+    }
+
+    /// The pieces that hold some of the merged `wanted`, each with its share.
+    pub fn assign(&self, file: FileId, wanted: &[Span]) -> Vec<(CachedPiece, Vec<Span>)> {
+        layout::assign(wanted, self.0.pieces.borrow().iter().filter(|piece| piece.file == file))
+    }
+
+    /// Waits while another tab downloads that part of a file, and learns what other tabs have stored.
+    pub async fn take_turn(&self, file: FileId, part: u64) -> Option<Lock> {
+        if !self.is_writable() {
+            return None;
+        }
+        let name = format!("holdfast/{}/{:x}/{part}", self.0.name, file.path);
+        if let Some(lock) = Lock::take(&name, false).await {
+            if now() >= self.0.next_listing.get() {
+                self.list_again().await;
+            }
+            return Some(lock);
+        }
+        let mut waiting = pin!(Lock::take(&name, true));
+        loop {
+            let outcome = match select(waiting.as_mut(), pin!(sleep(PATIENCE_MS))).await {
+                Either::Left((lock, _)) => Some(lock),
+                Either::Right(_) => None,
+            };
+            let has_grown = self.list_again().await;
+            if outcome.is_some() || !has_grown {
+                return outcome.flatten();
+            }
+        }
+    }
+
+    /// Returns whether there are pieces that were not known.
+    async fn list_again(&self) -> bool {
+        self.0.next_listing.set(now() + LISTING_MS);
+        let Ok(listed) = async { self.folder().await?.pieces().await }.await else { return false };
+        let touched = self.0.touched.borrow();
+        let mut pieces = self.0.pieces.borrow_mut();
+        let new = listed.into_iter().filter(|piece| !touched.contains(piece) && pieces.insert(*piece)).count();
+        if new > 0 {
+            self.0.next_listing.set(0.0);
+        }
+        new > 0
+    }
+
+    /// Removes the piece if it turns out damaged.
+    pub async fn read(&self, piece: &CachedPiece) -> Option<Chunk> {
+        let folder = self.0.folder.lock().await.clone()?;
+        let Some(bytes) = self.disk().read(&folder, piece).await else {
+            self.remove(|other| other == piece).await;
+            return None;
+        };
+        self.0.touched.borrow_mut().insert(*piece);
+        Some(Chunk::new(piece.start, bytes))
+    }
+
+    /// Starts to store a piece, whose buffer it takes.
+    pub fn save(&self, file: FileId, Chunk { span, mut bytes }: Chunk) {
+        if !self.is_writable() || span.is_empty() {
+            return;
+        }
+        let piece = CachedPiece {
+            file,
+            start: span.start,
+            length: bytes.length(),
+            checksum: disk::checksum(span.start, &bytes),
+        };
+        self.0.touched.borrow_mut().insert(piece);
+        let (entry, disk) = (self.clone(), self.disk());
+        writes::start(async move {
+            if entry.attempt(async |folder| disk.write(folder, &piece, &mut bytes).await).await {
+                entry.0.pieces.borrow_mut().insert(piece);
+            }
+        });
+    }
+
+    /// Marks the entry complete: a model was built from its files.
+    pub async fn finish(&self, commit: Option<String>) {
+        writes::settle().await;
+        let before = self.0.complete.borrow().clone();
+        if self.0.full.get() && before.is_none() {
+            // Half a model is not worth the last of the origin's storage.
+            self.0.pieces.take();
+            return self.remove_if_empty().await;
+        }
+        if !self.is_writable() {
+            return;
+        }
+        let mut files = before.as_ref().map(|contents| contents.files.clone()).unwrap_or_default();
+        files.extend(self.0.seen.borrow().clone());
+        let used: BTreeSet<_> =
+            files.iter().filter_map(|(path, version)| Some(FileId::new(path, version.as_ref()?))).collect();
+        self.remove(|piece| !used.contains(&piece.file)).await;
+        let bytes = layout::coverage(self.0.pieces.borrow().iter());
+        let contents = Some(CachedFiles { commit, query: layout::query_hash(&self.0.address), bytes, files });
+        if contents != before {
+            self.set_complete(contents).await;
+        }
+    }
+
+    /// Makes the next load ask the server about every file.
+    pub async fn distrust(&self) {
+        if self.0.complete.take().is_some() {
+            self.set_complete(None).await;
+        }
+    }
+
+    /// Removes what this load read or wrote, unless a model was built from it before. Returns whether some of it
+    /// may have come from an earlier load, so that the server's files deserve a try.
+    pub async fn reject(&self) -> bool {
+        writes::settle().await;
+        if self.0.complete.borrow().is_some() {
+            return false;
+        }
+        let touched = self.0.touched.take();
+        self.remove(|piece| touched.contains(piece)).await;
+        if self.is_writable() {
+            self.remove_if_empty().await;
+        }
+        self.0.resumed
+    }
+
+    async fn set_complete(&self, contents: Option<CachedFiles>) {
+        let manifest = manifest_of(&self.0.address, contents);
+        if self.attempt(async |folder| folder.set_manifest(&manifest).await).await {
+            self.0.complete.replace(manifest.complete);
+        }
+    }
+
+    async fn remove(&self, is_stale: impl Fn(&CachedPiece) -> bool) {
+        let stale: Vec<CachedPiece> = self.0.pieces.borrow().iter().copied().filter(&is_stale).collect();
+        self.0.pieces.borrow_mut().retain(|piece| !is_stale(piece));
+        let Some(folder) = self.0.folder.lock().await.clone().filter(|_| self.is_writable()) else { return };
+        for piece in stale {
+            _ = folder.remove(&piece.name()).await;
+        }
+    }
+
+    async fn remove_if_empty(&self) {
+        if self.0.pieces.borrow().is_empty()
+            && let Ok(root) = Folder::root(false).await
+        {
+            _ = root.remove(&self.0.name).await;
+        }
+    }
+
+    /// Whether the write succeeded. After one that did not, the entry is only read.
+    async fn attempt(&self, mut write: impl AsyncFnMut(&Folder) -> Result<(), JsValue>) -> bool {
+        for attempt in 1..=WRITE_ATTEMPTS {
+            if !self.is_writable() {
+                break;
+            }
+            let Err(thrown) = async { write(&self.folder().await?).await }.await else { return true };
+            let is_full = folder::is_named(&thrown, "QuotaExceededError");
+            if is_full || attempt == WRITE_ATTEMPTS {
+                self.0.full.set(self.0.full.get() || is_full);
+                warn_if(self.0.writable.replace(false), &self.0.address, &thrown);
+            } else {
+                sleep(WRITE_PAUSE_MS * f64::from(1 << attempt)).await;
+            }
+        }
+        false
+    }
+
+    async fn folder(&self) -> Result<Folder, JsValue> {
+        let mut slot = self.0.folder.lock().await;
+        if let Some(folder) = &*slot {
+            return Ok(folder.clone());
+        }
+        let folder = Folder::root(true).await?.child(&self.0.name, true).await?;
+        if folder.manifest().await.is_none() {
+            folder.set_manifest(&manifest_of(&self.0.address, None)).await?;
+        }
+        Ok(slot.insert(folder).clone())
+    }
+}
+
+fn manifest_of(address: &Address, complete: Option<CachedFiles>) -> Manifest {
+    Manifest { source: address.name.clone(), hub: address.hub.clone(), revision: address.revision.clone(), complete }
+}
+
+fn warn_if(condition: bool, address: &Address, thrown: &JsValue) {
+    if condition {
+        let state = if folder::is_named(thrown, "QuotaExceededError") { "full" } else { "unavailable" };
+        let name = &address.name;
+        warn(&format!("Holdfast: {name} is loaded without being cached, as storage is {state}: {}", describe(thrown)));
+    }
+}

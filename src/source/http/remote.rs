@@ -1,0 +1,193 @@
+//! Files on a server, read over a network that fails.
+
+use std::cell::{Cell, OnceCell};
+
+use js_sys::Date;
+
+use super::response::RangeResponse;
+use super::status::{self, Failure, ResponseHead, Version};
+use crate::base::js_host::sleep;
+use crate::base::ranges::Span;
+use crate::base::{Error, Result};
+use crate::source::address::Address;
+use crate::source::chunk::Chunk;
+use crate::{bail, ensure, error};
+
+/// The first request for a file asks for this much, which is all of most configs.
+const HEAD_BYTES: u64 = 16 << 10;
+/// Attempts in a row, during which no request brings a new byte.
+const ATTEMPTS: u32 = 8;
+/// A server that has never sent a byte is more likely a wrong address than a bad connection.
+const FIRST_ATTEMPTS: u32 = 3;
+const FIRST_PAUSE_SECONDS: f64 = 0.25;
+const MAX_PAUSE_SECONDS: f64 = 8.0;
+/// The longest wait that a server may ask for.
+const MAX_WAIT_SECONDS: f64 = 60.0;
+
+/// What the first request for a file learned.
+pub struct Found {
+    pub version: Version,
+    pub has_ranges: bool,
+    pub head: Vec<u8>,
+}
+
+pub struct Remote {
+    pub address: Address,
+    token: Option<String>,
+    /// The hub's commit for the revision. Later requests name it, so that a push cannot mix two commits' files.
+    pub commit: OnceCell<String>,
+    /// Whether a file turned out to differ from what was known of it.
+    pub changed: Cell<bool>,
+    /// Counts every arrival of new bytes.
+    arrivals: Cell<u64>,
+}
+
+impl Remote {
+    pub fn new(address: Address, token: Option<String>) -> Result<Self> {
+        let token = token.map(|token| token.trim().to_owned()).filter(|token| address.on_hub && !token.is_empty());
+        let is_valid = token.as_ref().is_none_or(|token| token.bytes().all(|byte| byte.is_ascii_graphic()));
+        ensure!(is_valid, InvalidArgument, "token: expected ASCII without spaces, found other characters");
+        Ok(Self { address, token, commit: OnceCell::new(), changed: Cell::new(false), arrivals: Cell::new(0) })
+    }
+
+    /// Looks a file up. The inner error says that there is no such file.
+    pub async fn find(&self, path: &str) -> Result<Result<Found>> {
+        self.with_retries(path, async || self.probe(path).await).await
+    }
+
+    /// Gives `deliver` each byte of `span` once and in order, going on from where a connection failed.
+    pub async fn stream(
+        &self,
+        path: &str,
+        version: &Version,
+        span: &Span,
+        deliver: &impl AsyncFn(Chunk) -> Result<()>,
+    ) -> Result<()> {
+        let position = Cell::new(span.start);
+        let attempt = async || {
+            let rest = position.get()..span.end;
+            let (response, answer) = self.request(path, Some(&rest)).await?;
+            let mut offset = answer.start.unwrap_or(rest.start);
+            if !answer.agrees_with(version) {
+                return Err(match answer.is_html && answer.status == 200 {
+                    true => Failure::passing(error!(Network, "expected the file, found a web page")),
+                    false => Failure::Final(self.note_change(path)),
+                });
+            }
+            if offset > rest.start {
+                return Err(Failure::passing(error!(
+                    Network,
+                    "expected bytes from {}, found them from {offset}", rest.start
+                )));
+            }
+            while position.get() < span.end {
+                let bytes = response.next().await.map_err(Failure::passing)?;
+                let ended = || Failure::passing(error!(Network, "the response ended at byte {offset} of {}", span.end));
+                let chunk = Chunk::new(offset, bytes.ok_or_else(ended)?);
+                if offset == 0 && answer.is_html && status::is_web_page(&chunk.bytes.subarray(0, 256).to_vec()) {
+                    return Err(Failure::passing(error!(Network, "expected the file, found a web page")));
+                }
+                offset = chunk.span.end;
+                if let Some(new) = chunk.clip(&rest) {
+                    position.set(new.span.end);
+                    self.note_arrival();
+                    deliver(new).await.map_err(Failure::Final)?;
+                }
+            }
+            if offset == span.end && answer.status == 206 {
+                // A response that is read to its end leaves its connection open for the next request.
+                _ = response.next().await;
+            }
+            Ok(())
+        };
+        self.with_retries(path, attempt).await?.map_err(|_| self.note_change(path))
+    }
+
+    pub fn note_change(&self, path: &str) -> Error {
+        self.changed.set(true);
+        error!(Network, "{}/{path} changed on the server while it was in use; load the model again", self.address.name)
+    }
+
+    fn note_arrival(&self) {
+        self.arrivals.set(self.arrivals.get() + 1);
+    }
+
+    async fn request(&self, path: &str, span: Option<&Span>) -> Result<(RangeResponse, ResponseHead), Failure> {
+        let commit = self.commit.get();
+        let url = self.address.url(path, commit.map(String::as_str));
+        let response = RangeResponse::fetch(&url, span, self.token.as_deref()).await.map_err(Failure::passing)?;
+        let seconds_until = |date: &str| (Date::parse(date) - Date::now()) / 1000.0;
+        let answer = ResponseHead::new(response.status(), |name| response.header(name), seconds_until);
+        let is_other_commit = |commit: &String| self.commit.get_or_init(|| commit.clone()) != commit;
+        // A rewritten history loses the commit that the revision named.
+        if answer.commit.as_ref().is_some_and(is_other_commit) || (commit.is_some() && answer.is_unknown_revision()) {
+            return Err(Failure::Final(self.note_change(path)));
+        }
+        answer.check(&self.address, path, self.token.is_some())?;
+        Ok((response, answer))
+    }
+
+    async fn probe(&self, path: &str) -> Result<Found, Failure> {
+        let (response, answer) = self.request(path, Some(&(0..HEAD_BYTES))).await?;
+        let has_ranges = answer.status != 200;
+        // A whole file of unstated size has to be counted.
+        let enough = if has_ranges || answer.size.is_some() { HEAD_BYTES } else { u64::MAX };
+        let (mut head, mut count) = (Vec::new(), 0);
+        while answer.status != 416 && count <= enough {
+            let Some(bytes) = response.next().await.map_err(Failure::passing)? else { break };
+            head.extend(bytes.subarray(0, HEAD_BYTES as u32 - head.len() as u32).to_vec());
+            count += u64::from(bytes.length());
+        }
+        if status::is_web_page(&head) {
+            // Development servers answer for a missing file with their index page. A hub never does.
+            return Err(match self.address.revision {
+                Some(_) => Failure::passing(error!(Network, "expected the file, found a web page")),
+                None => Failure::Missing(status::missing(&self.address.name, path, "a web page")),
+            });
+        }
+        let size = match answer.size {
+            _ if answer.status == 416 => 0,
+            // Another origin can hide that the stated length is a compressed one.
+            _ if !has_ranges && count <= enough => count,
+            Some(size) => size,
+            None => self.request(path, None).await?.1.size.ok_or_else(|| {
+                Failure::Final(error!(
+                    Network,
+                    "{}/{path}: expected the server to state its size, found none", self.address.name
+                ))
+            })?,
+        };
+        head.truncate(size.min(HEAD_BYTES) as usize);
+        self.note_arrival();
+        Ok(Found { version: Version { size, validator: answer.validator }, has_ranges, head })
+    }
+
+    /// The inner error says that there is no such file.
+    async fn with_retries<T>(&self, path: &str, attempt: impl AsyncFn() -> Result<T, Failure>) -> Result<Result<T>> {
+        let (mut failures, mut arrivals) = (0, self.arrivals.get());
+        loop {
+            let (cause, wait) = match attempt().await {
+                Ok(value) => return Ok(Ok(value)),
+                Err(Failure::Missing(error)) => return Ok(Err(error)),
+                Err(Failure::Final(error)) => return Err(error),
+                Err(Failure::Passing(cause, wait)) => (cause.message, wait),
+            };
+            failures = if arrivals == self.arrivals.get() { failures + 1 } else { 1 };
+            arrivals = self.arrivals.get();
+            let file = format!("{}/{path}", self.address.name);
+            if wait > MAX_WAIT_SECONDS {
+                bail!(Network, "{file}: {cause} and asks to wait for {wait:.0} s; load the model again then");
+            } else if failures >= ATTEMPTS {
+                bail!(Network, "{file}: {cause} ({failures} attempts)");
+            } else if arrivals == 0 && wait == 0.0 && failures >= FIRST_ATTEMPTS {
+                bail!(
+                    Network,
+                    "{file}: {cause} ({failures} attempts). Check the address, the connection and CORS headers"
+                );
+            }
+            let pause = (FIRST_PAUSE_SECONDS * f64::from(1 << (failures - 1))).min(MAX_PAUSE_SECONDS);
+            let jitter = 1.0 + js_sys::Math::random() / 4.0;
+            sleep(1000.0 * wait.max(pause * jitter)).await;
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! Files that the user picked.
+
+use std::collections::BTreeMap;
+
+use js_sys::Uint8Array;
+use wasm_bindgen::prelude::*;
+use wasm_bindgen_futures::JsFuture;
+use web_sys::{Blob, FileSystemDirectoryHandle};
+
+use super::chunk::Chunk;
+use super::{address, directory};
+use crate::base::js_host::describe;
+use crate::base::ranges::Span;
+use crate::base::{Error, Result};
+use crate::{ensure, error};
+
+pub enum Local {
+    Files { name: String, files: BTreeMap<String, Blob> },
+    Directory(FileSystemDirectoryHandle),
+}
+
+impl Local {
+    /// The paths of a picked folder's files start with the folder's name, which becomes the checkpoint's.
+    pub fn of_files(files: Vec<(String, Blob)>) -> Result<Self> {
+        ensure!(!files.is_empty(), InvalidArgument, "source: expected the files of a model, found an empty list");
+        let top = files[0].0.split_inclusive('/').next().filter(|top| top.ends_with('/'));
+        let top = top.filter(|top| files.iter().all(|(path, _)| path.starts_with(top))).unwrap_or("").to_owned();
+        let name = top.strip_suffix('/').unwrap_or("local files").into();
+        Ok(Self::Files {
+            name,
+            files: files.into_iter().map(|(path, blob)| (path[top.len()..].into(), blob)).collect(),
+        })
+    }
+
+    pub fn name(&self) -> String {
+        match self {
+            Self::Files { name, .. } => name.clone(),
+            Self::Directory(handle) => handle.name(),
+        }
+    }
+
+    /// The first `.gguf` file, unless there are safetensors to load.
+    pub async fn gguf_file(&self) -> Result<Option<String>> {
+        let names = match self {
+            Self::Files { files, .. } => files.keys().cloned().collect(),
+            Self::Directory(handle) => {
+                directory::names(handle).await.map_err(|thrown| unreadable(&self.name(), &thrown))?
+            }
+        };
+        let has_safetensors = names.iter().any(|name| name.ends_with(".safetensors"));
+        Ok(names.into_iter().filter(|name| !has_safetensors && address::is_gguf(name)).min())
+    }
+
+    pub async fn find(&self, path: &str) -> Result<Option<Blob>> {
+        match self {
+            Self::Files { files, .. } => Ok(files.get(path).cloned()),
+            Self::Directory(handle) => match directory::open(handle, path).await {
+                Ok(blob) => Ok(Some(blob)),
+                Err(thrown) if directory::is_absent(&thrown) => Ok(None),
+                Err(thrown) => Err(unreadable(path, &thrown)),
+            },
+        }
+    }
+}
+
+pub async fn read(path: &str, blob: &Blob, span: &Span) -> Result<Chunk> {
+    let read =
+        async { JsFuture::from(blob.slice_with_f64_and_f64(span.start as f64, span.end as f64)?.array_buffer()).await };
+    let buffer = read.await.map_err(|thrown| unreadable(path, &thrown))?;
+    let chunk = Chunk::new(span.start, Uint8Array::new(&buffer));
+    ensure!(chunk.span == *span, InvalidModel, "{path} is cut off: expected bytes {span:?}, found {:?}", chunk.span);
+    Ok(chunk)
+}
+
+fn unreadable(path: &str, thrown: &JsValue) -> Error {
+    error!(InvalidModel, "cannot read {path}, which may have changed since it was picked: {}", describe(thrown))
+}

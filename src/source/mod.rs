@@ -1,0 +1,21 @@
+//! Where a checkpoint's bytes come from: addresses, local files, HTTP, and the download cache.
+
+mod address;
+pub mod cache;
+mod checkpoint;
+mod chunk;
+mod directory;
+mod file;
+mod gguf;
+mod http;
+mod index;
+mod local;
+mod progress;
+
+pub use address::{Address, Source, SourceOptions, is_url};
+pub use checkpoint::Checkpoint;
+pub use chunk::Chunk;
+pub use file::{File, stream};
+pub use gguf::Gguf;
+pub use index::TensorIndex;
+pub use progress::Progress;
