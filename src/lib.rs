@@ -16,6 +16,7 @@ pub mod media;
 pub mod models;
 pub mod nn;
 pub mod object;
+pub mod ops;
 pub mod runtime;
 pub mod serve;
 pub mod source;

@@ -89,6 +89,14 @@ impl fmt::Debug for Error {
 
 impl std::error::Error for Error {}
 
+/// `a, b or c`, for a message that says what was expected.
+pub fn alternatives<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
+    match &names.into_iter().collect::<Vec<_>>()[..] {
+        [rest @ .., last] if !rest.is_empty() => format!("{} or {last}", rest.join(", ")),
+        names => names.concat(),
+    }
+}
+
 /// Builds an [`Error`]: `error!(InvalidModel, "expected {a}, found {b}")`.
 #[macro_export]
 macro_rules! error {

@@ -7,5 +7,5 @@ pub mod json;
 pub mod ranges;
 mod signal;
 
-pub use error::{Code, Error, Result};
+pub use error::{Code, Error, Result, alternatives};
 pub use signal::Signal;

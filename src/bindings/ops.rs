@@ -4,10 +4,10 @@ use wasm_bindgen::prelude::*;
 
 use super::argument::{given, integer, mismatch};
 use super::runtime::RuntimeHandle;
-use crate::backend::webgpu::kernels::{Activation, Pairing, Pairwise};
 use crate::base::Result;
 use crate::base::js_host::property;
 use crate::eager::{AttentionOptions, Ops, RopeOptions};
+use crate::ops::{Activation, Pairing, Pairwise};
 use crate::runtime::Tensor;
 
 #[wasm_bindgen]

@@ -1,8 +1,8 @@
 //! Runs one operation of a program on an app's tensors: widen to f32, launch, narrow.
 
-use crate::backend::webgpu::Plan;
-use crate::backend::webgpu::kernels::{Matrix, MatrixPart, Output, Program, View, WeightFormat};
+use crate::backend::{Executor, run_within};
 use crate::base::{Code, Result};
+use crate::ops::{Matrix, MatrixPart, Output, Program, View, WeightFormat};
 use crate::runtime::{DeviceType, Runtime, Tensor, Work};
 use crate::tensor::DType;
 use crate::{bail, ensure};
@@ -11,6 +11,7 @@ use crate::{bail, ensure};
 pub struct EagerCall<'a> {
     runtime: &'a Runtime,
     work: &'a mut Work,
+    max_tensor_bytes: u64,
     pub program: Program,
 }
 
@@ -22,16 +23,14 @@ pub fn run(
     record: impl FnOnce(&mut EagerCall, &View) -> Result<View>,
 ) -> Result<Tensor> {
     runtime.run(Code::Internal, name, |work| {
-        let mut program = Program::new(work.device.capabilities());
+        let max_tensor_bytes = Executor::of(runtime)?.max_tensor_bytes();
+        let mut program = Program::new(max_tensor_bytes);
         program.keep_f32();
-        let mut call = EagerCall { runtime, work, program };
+        let mut call = EagerCall { runtime, work, max_tensor_bytes, program };
         let wide = call.temporary(shape, DType::F32)?;
         call.work.overwrite(&wide)?;
         record(&mut call, &View::of(&wide)?)?;
-
-        let plan = Plan::build_now(&call.work.device, &call.program)?;
-        plan.checks().iter().for_each(|check| call.work.depend_on(check.clone()));
-        plan.encode(&mut call.work.batch);
+        run_within(call.work, &call.program)?;
         call.converted(&wide, dtype)
     })
 }
@@ -71,9 +70,10 @@ impl EagerCall<'_> {
     }
 
     /// A `[rows, cols]` f32 matrix of the host's numbers.
-    pub fn constant(&mut self, [rows, cols]: [u32; 2], bytes: &[u8]) -> Result<View> {
+    pub fn constant(&mut self, [rows, cols]: [u32; 2], values: &[u8]) -> Result<View> {
         let tensor = self.temporary(&[rows, cols], DType::F32)?;
-        self.work.read(&tensor)?.buffer.write(0, bytes)?;
+        self.work.read(&tensor)?;
+        tensor.write(0, values)?;
         View::of(&tensor)
     }
 
@@ -84,9 +84,9 @@ impl EagerCall<'_> {
             DType::F16 => WeightFormat::F16,
             _ => WeightFormat::F32,
         };
-        let whole = self.work.read(tensor)?.buffer;
-        let (row_bytes, most) = (format.row_bytes(cols), self.program.capabilities().max_binding_bytes);
-        if whole.size() <= most {
+        self.work.read(tensor)?;
+        let (row_bytes, most) = (format.row_bytes(cols), self.max_tensor_bytes);
+        if tensor.storage_bytes()? <= most {
             return Ok(Matrix { cols, gated: false, parts: vec![MatrixPart { tensor: tensor.clone(), format, rows }] });
         }
         // An even number of rows is a whole number of words.
@@ -95,8 +95,7 @@ impl EagerCall<'_> {
         for first in (0..rows).step_by(rows_each as usize) {
             let rows = rows_each.min(rows - first);
             let part = self.temporary(&[rows, cols], tensor.dtype())?;
-            let target = self.work.read(&part)?;
-            self.work.batch.copy(&whole, u64::from(first) * row_bytes, &target.buffer, 0, target.size)?;
+            self.work.copy_bytes(tensor, u64::from(first) * row_bytes, &part)?;
             parts.push(MatrixPart { tensor: part, format, rows });
         }
         Ok(Matrix { cols, gated: false, parts })

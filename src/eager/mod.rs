@@ -4,10 +4,10 @@
 mod call;
 
 use self::call::check_operand;
-use crate::backend::webgpu::kernels::{
+use crate::base::Result;
+use crate::ops::{
     Activation, Attention, HeadShape, Heads, Ids, Linear, Mask, Norm, Output, Pairing, Pairwise, Rotation,
 };
-use crate::base::Result;
 use crate::runtime::{Runtime, Tensor};
 use crate::tensor::{DType, zeroed};
 use crate::{bail, ensure};
@@ -56,7 +56,7 @@ impl Ops<'_> {
         let shape = [ids.shape(), &[last(table)]].concat();
         call::run(self.0, "embedding", (&shape, table.dtype()), |call, result| {
             let (table, ids) = (call.matrix(table, matrix_shape)?, call.ids(ids)?);
-            call.program.embed(&table, Ids::Each(&ids), 1.0, Output::Into(result))
+            call.program.embed(&table, Ids::Each(ids), 1.0, Output::Into(result))
         })
     }
 
@@ -140,9 +140,9 @@ impl Ops<'_> {
             let q = call.floats(q)?.reshape(queries, shape.query_cols())?;
             let attention = Attention {
                 shape,
-                keys: &call.floats(k)?.reshape(keys, shape.kv_cols())?,
-                values: &call.floats(v)?.reshape(keys, shape.kv_cols())?,
-                scale: attend.scale.unwrap_or((head_dim as f32).sqrt().recip()),
+                keys: call.floats(k)?.reshape(keys, shape.kv_cols())?,
+                values: call.floats(v)?.reshape(keys, shape.kv_cols())?,
+                scale: attend.scale.unwrap_or(shape.default_scale()),
                 mask: if attend.causal { Mask::Causal { cursor: None, window: attend.window } } else { Mask::All },
             };
             call.reshaped(result, q.shape(), |program, output| program.attention(&q, &attention, output))

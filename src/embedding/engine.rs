@@ -1,6 +1,7 @@
 //! Runs an encoder on the GPU, and outlives the loss of its device.
 
 use super::session::{EmbeddingSession, EmbeddingSpec, Pool};
+use crate::backend::Executor;
 use crate::base::Result;
 use crate::runtime::Retries;
 use crate::serve::Lease;
@@ -31,8 +32,8 @@ impl EncoderEngine {
         loop {
             let done = embeddings.len();
             let attempt = async {
-                let device = self.runtime.ready_device().await?;
-                let session = match self.session.take().filter(|session| *session.device() == device) {
+                let executor = Executor::when_ready(&self.runtime).await?;
+                let session = match self.session.take().filter(|session| session.executor() == executor) {
                     Some(session) => session,
                     None => Box::pin(EmbeddingSession::load(&self.runtime, &self.spec, progress)).await?,
                 };

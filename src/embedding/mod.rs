@@ -3,6 +3,7 @@
 mod engine;
 mod load;
 mod model;
+pub mod network;
 mod pooling;
 mod recipe;
 mod request;

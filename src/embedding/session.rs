@@ -3,19 +3,13 @@
 use futures::future::try_join;
 use js_sys::{Float32Array, Uint8Array};
 
-use crate::backend::webgpu::kernels::{Program, View};
-use crate::backend::webgpu::{Pace, PacedRun, Planner};
+use super::network::{BATCH_TOKENS, EncoderNetwork, rows_for};
+use crate::backend::{Executor, Pace, PacedRun, Planner};
 use crate::base::Result;
-use crate::gpu::Device;
-use crate::models::encoder::{Encoder, EncoderConfig, EncoderInput};
-use crate::runtime::{Runtime, Tensor};
+use crate::models::encoder::EncoderConfig;
+use crate::runtime::Runtime;
 use crate::source::{Progress, TensorIndex};
-use crate::tensor::DType;
 use crate::weights::{Quantize, WeightLoader};
-
-/// The most tokens in a batch of several inputs.
-const BATCH_TOKENS: u32 = 2048;
-const MIN_ROWS: u32 = 16;
 
 /// Makes an embedding of one input's states, `[tokens, hidden]`.
 pub type Pool<'a> = &'a dyn Fn(&[f32]) -> Vec<f32>;
@@ -31,13 +25,7 @@ pub struct EmbeddingSpec {
 
 pub struct EmbeddingSession {
     config: EncoderConfig,
-    encoder: Encoder,
-    tokens: Tensor,
-    positions: Tensor,
-    /// All zero: each input is a first sentence.
-    token_types: Tensor,
-    ranges: Tensor,
-    states: Tensor,
+    network: EncoderNetwork,
     /// By the number of rows.
     planner: Planner<u32>,
     pace: Pace,
@@ -47,33 +35,21 @@ impl EmbeddingSession {
     pub async fn load(runtime: &Runtime, spec: &EmbeddingSpec, progress: &Progress) -> Result<Self> {
         let EmbeddingSpec { config, tensors, max_length, quantize } = spec;
         let mut weights = WeightLoader::new(runtime, tensors)?.quantizing(*quantize);
-        let encoder = Encoder::new(config, &mut weights)?;
-        let rows = rows_for(BATCH_TOKENS.max(*max_length));
-        let ids = |shape: &[u32]| runtime.zeros(shape, DType::U32, "a batch of tokens");
-        let session = Self {
-            config: config.clone(),
-            encoder,
-            tokens: ids(&[rows])?,
-            positions: ids(&[rows])?,
-            token_types: ids(&[rows])?,
-            ranges: ids(&[rows, 2])?,
-            states: runtime.zeros(&[rows, config.hidden_size], DType::F32, "a batch of hidden states")?,
-            planner: Planner::new(runtime)?,
-            pace: Pace::default(),
-        };
-        let warm = session.planner.warm(|program| session.record(MIN_ROWS, program));
+        let network = EncoderNetwork::declare(runtime, config, &mut weights, *max_length)?;
+        let session = Self { config: config.clone(), network, planner: Planner::new(runtime)?, pace: Pace::default() };
+        session.network.allocate(&session.executor()).await?;
+        let warm = session.planner.warm(|program| session.network.record(rows_for(1), program));
         try_join(weights.load(progress), warm).await?;
-        session.states.verify().await?;
         Ok(session)
     }
 
-    pub fn device(&self) -> &Device {
-        self.planner.device()
+    pub fn executor(&self) -> Executor {
+        self.planner.executor()
     }
 
     /// Adds the embedding of each input to `embeddings`. One batch is pooled while the GPU runs the next.
     pub async fn run(&self, inputs: &[Vec<u32>], pool: Pool<'_>, embeddings: &mut Vec<Vec<f32>>) -> Result<()> {
-        let mut run = self.pace.begin(self.device());
+        let mut run = self.pace.begin(&self.executor());
         let mut earlier = None;
         for batch in batches(inputs).map(Some).chain([None]) {
             let started = match batch {
@@ -102,7 +78,7 @@ impl EmbeddingSession {
     ) -> Result<impl Future<Output = Result<Uint8Array>> + use<>> {
         let tokens = batch.concat();
         let (count, rows) = (tokens.len() as u32, rows_for(tokens.len() as u32));
-        let plan = self.planner.plan(rows, |program| self.record(rows, program)).await?;
+        let plan = self.planner.plan(rows, |program| self.network.record(rows, program)).await?;
         let positions: Vec<u32> = batch.iter().flat_map(|input| self.config.positions_of(input)).collect();
         let mut ranges: Vec<[u32; 2]> = Vec::new();
         for input in batch {
@@ -111,26 +87,11 @@ impl EmbeddingSession {
         }
         // Rows of padding keep the tokens of some earlier batch, and see themselves alone.
         ranges.extend((count..rows).map(|row| [row, row + 1]));
-        for (tensor, words) in
-            [(&self.tokens, &tokens[..]), (&self.positions, &positions), (&self.ranges, ranges.as_flattened())]
-        {
-            tensor.buffer()?.write(0, bytemuck::cast_slice(words))?;
-        }
+        self.network.tokens.write(0, &tokens)?;
+        self.network.positions.write(0, &positions)?;
+        self.network.ranges.write(0, &ranges)?;
         run.submit(&plan).await?;
-        Ok(self.states.buffer()?.read(0, 4 * u64::from(count) * u64::from(self.config.hidden_size)))
-    }
-
-    fn record(&self, rows: u32, program: &mut Program) -> Result<()> {
-        // Else a text's embedding would depend on the size of its batch.
-        program.keep_f32();
-        let ids = |tensor| View::of(tensor)?.slice_cols(0, rows);
-        let input = EncoderInput {
-            tokens: ids(&self.tokens)?,
-            positions: ids(&self.positions)?,
-            token_types: ids(&self.token_types)?,
-            ranges: View::of(&self.ranges)?.slice_rows(0, rows)?,
-        };
-        self.encoder.forward(program, &input, &View::of(&self.states)?.slice_rows(0, rows)?)
+        self.network.states.read(4 * u64::from(count) * u64::from(self.config.hidden_size))
     }
 }
 
@@ -145,9 +106,4 @@ fn batches(mut inputs: &[Vec<u32>]) -> impl Iterator<Item = &[Vec<u32>]> {
         let count = fitting.count().max(1);
         inputs.split_off(..count)
     })
-}
-
-/// The rows of the plan that runs `tokens`. Twelve sizes serve every batch of several inputs.
-fn rows_for(tokens: u32) -> u32 {
-    if tokens <= 256 { tokens.max(MIN_ROWS).next_power_of_two() } else { tokens.next_multiple_of(256) }
 }

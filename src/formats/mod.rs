@@ -1,10 +1,12 @@
 //! The file formats of weights. Parsers take bytes and do no I/O, so they are tested and fuzzed natively.
 
+mod blocks;
 pub mod gguf;
 pub mod safetensors;
 mod tensor_info;
 pub mod tvm;
 
+pub use blocks::BlockType;
 pub use tensor_info::{StoredType, TensorInfo};
 
 /// Whether `path`, which a file of a checkpoint may name, stays inside its folder.

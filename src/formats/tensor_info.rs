@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::backend::webgpu::kernels::Packing;
+use super::blocks::BlockType;
 use crate::base::ranges::Span;
 use crate::tensor::DType;
 
@@ -10,17 +10,45 @@ use crate::tensor::DType;
 #[derive(Clone, Debug, PartialEq)]
 pub enum StoredType {
     Dense(DType),
-    /// Blocks of one of GGUF's quantised types, with its name.
-    Packed(Packing, &'static str),
+    Blocks(BlockType),
     /// A type that cannot be loaded, by the format's name for it. It is an error only to use such a tensor.
     Other(String),
+}
+
+impl StoredType {
+    /// The elements that are stored together, and their bytes. A type that cannot be loaded has none.
+    pub fn unit(&self) -> [u64; 2] {
+        match self {
+            Self::Dense(dtype) => [1, dtype.size()],
+            Self::Blocks(blocks) => [blocks.weights(), blocks.bytes()].map(u64::from),
+            Self::Other(_) => [1, 0],
+        }
+    }
+
+    /// The bytes of a row of `cols` elements, which is whole units.
+    pub fn row_bytes(&self, cols: u32) -> u64 {
+        let [elements, bytes] = self.unit();
+        u64::from(cols) / elements * bytes
+    }
+
+    /// The values of whole units, for the references of ops.
+    pub fn decode(&self, bytes: &[u8]) -> Vec<f64> {
+        match self {
+            Self::Dense(dtype) => dtype.decode(bytes).collect(),
+            Self::Blocks(kind) => {
+                let weights = |block| (0..kind.weights() as usize).map(move |index| kind.decode(block, index));
+                bytes.chunks_exact(kind.bytes() as usize).flat_map(weights).collect()
+            }
+            Self::Other(_) => Vec::new(),
+        }
+    }
 }
 
 impl fmt::Display for StoredType {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Dense(dtype) => dtype.fmt(f),
-            Self::Packed(_, name) => name.fmt(f),
+            Self::Blocks(blocks) => blocks.name().fmt(f),
             Self::Other(name) => name.fmt(f),
         }
     }

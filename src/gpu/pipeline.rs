@@ -89,7 +89,7 @@ impl Device {
         if let Some(pipeline) = cached.and_then(FutureExt::now_or_never) {
             return pipeline;
         }
-        let pipeline = compile_in_order(self.raw(), shader);
+        let pipeline = compile_in_order(self.raw(), shader)?;
         drop(self.cache_pipeline(shader, ready(Ok(pipeline.clone()))));
         Ok(pipeline)
     }
@@ -106,13 +106,14 @@ impl Device {
 }
 
 fn compile_in_background(device: &RawDevice, shader: &Rc<Shader>) -> impl Future<Output = Result<Pipeline>> + use<> {
-    let ((module, promise), _) =
-        scoped(device, GpuErrorFilter::Validation, (Code::KernelCompile, String::new()), || {
-            let (module, descriptor) = describe_pipeline(device, shader);
-            (module, JsFuture::from(device.create_compute_pipeline_async(&descriptor).unchecked_into::<Promise>()))
-        });
+    let (started, _) = scoped(device, GpuErrorFilter::Validation, (Code::KernelCompile, String::new()), || {
+        let (module, descriptor) = describe_pipeline(device, shader)?;
+        let promise = device.create_compute_pipeline_async(&descriptor).unchecked_into::<Promise>();
+        Result::Ok((module, JsFuture::from(promise)))
+    });
     let (device, shader) = (device.clone(), shader.clone());
     async move {
+        let (module, promise) = started?;
         let raw = match promise.await {
             Ok(raw) => raw.unchecked_into(),
             Err(thrown) => return Err(diagnose(&device, &shader, &module, describe(&thrown)).await),
@@ -121,12 +122,12 @@ fn compile_in_background(device: &RawDevice, shader: &Rc<Shader>) -> impl Future
     }
 }
 
-fn compile_in_order(device: &RawDevice, shader: &Rc<Shader>) -> Pipeline {
-    let ((module, raw), check) =
-        scoped(device, GpuErrorFilter::Validation, (Code::KernelCompile, "WebGPU".into()), || {
-            let (module, descriptor) = describe_pipeline(device, shader);
-            (module, device.create_compute_pipeline(&descriptor))
-        });
+fn compile_in_order(device: &RawDevice, shader: &Rc<Shader>) -> Result<Pipeline> {
+    let (created, check) = scoped(device, GpuErrorFilter::Validation, (Code::KernelCompile, "WebGPU".into()), || {
+        let (module, descriptor) = describe_pipeline(device, shader)?;
+        Result::Ok((module, device.create_compute_pipeline(&descriptor)))
+    });
+    let (module, raw) = created?;
     let (device, shader, name) = (device.clone(), shader.clone(), shader.name.clone());
     let check = async move {
         match check.await {
@@ -134,17 +135,19 @@ fn compile_in_order(device: &RawDevice, shader: &Rc<Shader>) -> Pipeline {
             Err(error) => Err(diagnose(&device, &shader, &module, error.message).await),
         }
     };
-    Pipeline(Rc::new(Compiled { raw, name, check: check.boxed_local().shared() }))
+    Ok(Pipeline(Rc::new(Compiled { raw, name, check: check.boxed_local().shared() })))
 }
 
-fn describe_pipeline(device: &RawDevice, shader: &Shader) -> (GpuShaderModule, GpuComputePipelineDescriptor) {
+fn describe_pipeline(device: &RawDevice, shader: &Shader) -> Result<(GpuShaderModule, GpuComputePipelineDescriptor)> {
     let label = JsValue::from(&shader.name);
     let module = device.create_shader_module(&object(&[("code", &shader.code.as_str().into()), ("label", &label)]));
     let entry_point = shader.entry_point.as_deref().map_or(JsValue::UNDEFINED, JsValue::from);
     let compute: JsValue = object(&[("module", &module), ("entryPoint", &entry_point)]);
-    let layout = shader.bindings.as_deref().and_then(|bindings| layout(device, bindings).ok()).unwrap_or("auto".into());
-    let descriptor = object(&[("layout", &layout), ("compute", &compute), ("label", &label)]);
-    (module, descriptor)
+    let layout = shader.bindings.as_deref().map_or(Ok("auto".into()), |bindings| layout(device, bindings));
+    let layout = layout.map_err(|thrown| {
+        error!(KernelCompile, "kernel \"{}\": the browser refused its bindings: {}", shader.name, describe(&thrown))
+    })?;
+    Ok((module, object(&[("layout", &layout), ("compute", &compute), ("label", &label)])))
 }
 
 fn layout(device: &RawDevice, bindings: &[Access]) -> Result<JsValue, JsValue> {

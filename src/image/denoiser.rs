@@ -4,13 +4,12 @@ use js_sys::Uint8Array;
 
 use super::Size;
 use super::spec::ImageSpec;
-use crate::backend::webgpu::kernels::{Output, Pairwise, Picture, Program, View};
-use crate::backend::webgpu::{PacedRun, Plan, Planner};
+use crate::backend::{PacedRun, Plan, Planner};
 use crate::base::Result;
-use crate::gpu::Batch;
 use crate::models::flux2::{Pass, TokenPosition, Transformer};
 use crate::models::vae::Vae;
 use crate::object::Ref;
+use crate::ops::{Output, Pairwise, Picture, Program, View};
 use crate::runtime::{Runtime, Tensor};
 use crate::tensor::DType;
 
@@ -91,20 +90,20 @@ impl Denoiser {
             program.pairwise(Pairwise::Multiply, &pass.velocity, &distance, Output::Onto(&sample)).map(drop)
         };
         let plan = self.planner.plan(Stage::Pass, record).await?;
-        write(&self.sample, sample)?;
-        self.tokens.buffer()?.write(self.sample.byte_length(), bytemuck::cast_slice(references))?;
+        self.sample.write(0, sample)?;
+        self.tokens.write(self.sample.byte_length(), references)?;
         Ok(plan)
     }
 
     /// Makes the passes that follow see the sample as it is now.
     pub fn begin_step(&self, time_features: &[f32]) -> Result<()> {
-        write(&self.time, time_features)?;
+        self.time.write(0, time_features)?;
         self.copy(&self.sample, &self.tokens)
     }
 
     /// Moves the sample by `distance` times the velocity that the transformer gives it under `prompt`.
     pub async fn pass(&self, run: &mut PacedRun<'_>, plan: &Plan, prompt: &Tensor, distance: f32) -> Result<()> {
-        write(&self.distance, &vec![distance; self.distance.element_count() as usize])?;
+        self.distance.write(0, &vec![distance; self.distance.element_count() as usize])?;
         self.copy(prompt, &self.prompt)?;
         run.submit(plan).await
     }
@@ -121,24 +120,19 @@ impl Denoiser {
             vae.decode(program, latents, &View::of(&self.rgba)?)
         };
         let plan = self.planner.plan(Stage::Decode, record).await?;
-        write(&self.latents, latents)?;
+        self.latents.write(0, latents)?;
         run.submit(&plan).await?;
-        let pixels = self.rgba.buffer()?.read(0, self.rgba.byte_length());
+        let pixels = self.rgba.read(self.rgba.byte_length())?;
         run.finish().await?;
         pixels.await
     }
 
     fn copy(&self, from: &Tensor, to: &Tensor) -> Result<()> {
-        let mut batch = Batch::new(self.planner.device())?;
-        batch.copy(from.buffer()?, 0, to.buffer()?, 0, from.byte_length())?;
+        let mut commands = self.planner.executor().commands()?;
+        commands.copy(from, to)?;
         // The sample is read after every step, which reports a failure.
-        self.sample.buffer()?.depend_on(batch.submit());
-        Ok(())
+        commands.submit([&self.sample])
     }
-}
-
-fn write(tensor: &Tensor, values: &[impl bytemuck::Pod]) -> Result<()> {
-    tensor.buffer()?.write(0, bytemuck::cast_slice(values))
 }
 
 /// A matrix of `rows` that holds `values`.
@@ -150,11 +144,11 @@ pub fn upload(
     purpose: &str,
 ) -> Result<Tensor> {
     let tensor = runtime.zeros(&[rows, values.len() as u32 / rows], dtype, purpose)?;
-    write(&tensor, values).map(|()| tensor)
+    tensor.write(0, values).map(|()| tensor)
 }
 
 /// The contents of `tensor` after the work that is submitted at the time of this call.
 pub fn read_floats(tensor: &Tensor) -> Result<impl Future<Output = Result<Vec<f32>>> + use<>> {
-    let bytes = tensor.buffer()?.read(0, tensor.byte_length());
+    let bytes = tensor.read(tensor.byte_length())?;
     Ok(async { Ok(bytemuck::pod_collect_to_vec(&bytes.await?.to_vec())) })
 }

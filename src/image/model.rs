@@ -16,6 +16,7 @@ use super::request::ImageRequest;
 use super::schedule::noise;
 use super::session::{DenoiseProgress, ImageJob, ImageSession};
 use super::spec::ImageSpec;
+use crate::backend::Executor;
 use crate::base::{Result, Signal};
 use crate::runtime::{Retries, Runtime};
 use crate::serve::{Lease, Queue};
@@ -165,8 +166,8 @@ impl ImageEngine {
     }
 
     async fn session(&mut self, progress: &Progress) -> Result<&mut ImageSession> {
-        let device = self.runtime.ready_device().await?;
-        let session = match self.session.take().filter(|session| *session.device() == device) {
+        let executor = Executor::when_ready(&self.runtime).await?;
+        let session = match self.session.take().filter(|session| session.executor() == executor) {
             Some(kept) => kept,
             None => ImageSession::new(&self.runtime, &self.spec, progress).await?,
         };

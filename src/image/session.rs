@@ -12,13 +12,12 @@ use super::latents::Patching;
 use super::prompt::PromptTokens;
 use super::reference::Reference;
 use super::spec::ImageSpec;
-use crate::backend::webgpu::kernels::{Picture, Program, View};
-use crate::backend::webgpu::{Pace, Planner};
+use crate::backend::{Executor, Pace, Planner};
 use crate::base::{Code, Result};
-use crate::gpu::Device;
 use crate::models::flux2::{TextEncoder, TextEncoderInput, Transformer};
 use crate::models::vae::Vae;
 use crate::object::Lru;
+use crate::ops::{Picture, Program, View};
 use crate::runtime::{Runtime, Tensor};
 use crate::source::Progress;
 use crate::tensor::DType;
@@ -69,7 +68,7 @@ enum Holding {
 
 pub struct ImageSession {
     runtime: Runtime,
-    device: Device,
+    executor: Executor,
     spec: Rc<ImageSpec>,
     pace: Pace,
     vae: Vae,
@@ -87,7 +86,7 @@ impl ImageSession {
         let vae = spec.load_vae(runtime, progress).await?;
         Ok(Self {
             runtime: runtime.clone(),
-            device: runtime.device()?,
+            executor: Executor::of(runtime)?,
             spec: spec.clone(),
             pace: Pace::default(),
             patching: Patching::new(&read_floats(&vae.statistics)?.await?, spec.vae.latent_eps),
@@ -99,8 +98,8 @@ impl ImageSession {
         })
     }
 
-    pub fn device(&self) -> &Device {
-        &self.device
+    pub fn executor(&self) -> Executor {
+        self.executor.clone()
     }
 
     /// Loads both large networks. If only one fits, the text encoder stays, which the first image needs first.
@@ -152,7 +151,7 @@ impl ImageSession {
                 Holding::Embeddings => self.embeddings.clear(),
             }
             // The device frees memory only when the work that used it is done.
-            self.device.idle().await?;
+            self.executor.idle().await?;
         }
     }
 
@@ -180,7 +179,7 @@ impl ImageSession {
     /// Runs a program to its end, and frees its scratch memory.
     async fn run_once(&self, record: impl FnOnce(&mut Program) -> Result<()>) -> Result<()> {
         let plan = Planner::new(&self.runtime)?.plan((), record).await?;
-        let mut run = self.pace.begin(&self.device);
+        let mut run = self.pace.begin(&self.executor);
         run.submit(&plan).await?;
         run.finish().await
     }
@@ -221,7 +220,7 @@ impl ImageSession {
         self.prepare_denoiser(&job.layout)?;
         let (denoiser, start) = (held(&self.denoiser)?, job.state.borrow().sample.clone());
         let plan = denoiser.begin(held(&self.transformer)?, &start, references).await?;
-        let mut run = self.pace.begin(&self.device);
+        let mut run = self.pace.begin(&self.executor);
         let mut finishing = ready(Ok(())).boxed_local();
         for step in job.steps_left() {
             let (sigma, next) = (job.sigmas[step], job.sigmas[step + 1]);
@@ -242,7 +241,7 @@ impl ImageSession {
     async fn decode(&mut self, job: &ImageJob) -> Result<Uint8Array> {
         self.prepare_denoiser(&job.layout)?;
         let latents = self.patching.to_latents(&job.state.borrow().sample, job.layout.output);
-        held(&self.denoiser)?.decode(&mut self.pace.begin(&self.device), &self.vae, &latents).await
+        held(&self.denoiser)?.decode(&mut self.pace.begin(&self.executor), &self.vae, &latents).await
     }
 }
 

@@ -6,9 +6,9 @@ use super::engine::{GpuEngine, LanguageSpec};
 use super::files::LanguageFiles;
 use super::measure::{self, ModelInfo};
 use super::model::LanguageModel;
+use crate::backend::Executor;
 use crate::base::Result;
 use crate::ensure;
-use crate::gpu::Capabilities;
 use crate::models::decoder::DecoderConfig;
 use crate::runtime::Runtime;
 use crate::serve::Lease;
@@ -28,9 +28,9 @@ pub async fn load_language_model(
     progress: &Progress,
 ) -> Result<LanguageModel<GpuEngine>> {
     let runtime = Lease::new(options.runtime).await?;
-    let capabilities = runtime.ready_device().await?.capabilities();
+    let max_tensor_bytes = Executor::when_ready(&runtime).await?.max_tensor_bytes();
     let LanguageFiles { config, tensors, text } = LanguageFiles::read(&checkpoint).await?;
-    let context_length = context_length(&config, capabilities, options.context_length)?;
+    let context_length = context_length(&config, max_tensor_bytes, options.context_length)?;
     let spec = LanguageSpec { config, tensors, context_length, quantize: options.quantize };
     measure::check_budget(&runtime, &spec)?;
     let (engine, text) = try_join!(GpuEngine::load(runtime, spec, progress), text.read(&checkpoint))?;
@@ -44,8 +44,8 @@ pub async fn inspect_language_model(checkpoint: Checkpoint, quantize: Option<Qua
 }
 
 /// What was asked for, or else the model's own, as far as one layer's keys fit a binding.
-fn context_length(config: &DecoderConfig, capabilities: Capabilities, asked: Option<u32>) -> Result<u32> {
-    let bindable = capabilities.max_binding_bytes / config.bound_bytes_per_position();
+pub fn context_length(config: &DecoderConfig, max_tensor_bytes: u64, asked: Option<u32>) -> Result<u32> {
+    let bindable = max_tensor_bytes / config.bound_bytes_per_position();
     let most = config.max_positions.min(u32::try_from(bindable).unwrap_or(u32::MAX));
     let length = asked.unwrap_or(most).min(config.max_positions);
     ensure!(

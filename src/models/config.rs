@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use crate::backend::webgpu::kernels::{Activation, HeadShape};
 use crate::base::{Error, Result};
+use crate::ops::{Activation, HeadShape};
 use crate::{bail, ensure, error};
 
 /// No dimension of a model is larger, so a product of two that a tensor's header confirms fits 32 bits.

@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 
 use super::config::Config;
 use super::decoder::DecoderConfig;
-use crate::backend::webgpu::kernels::Pairing;
 use crate::base::Result;
+use crate::ops::Pairing;
 use crate::source::{Gguf, TensorIndex};
 use crate::{ensure, error};
 

@@ -1,7 +1,7 @@
 //! Declares PyTorch's modules by their names, with the shapes that a config gives them.
 
-use crate::backend::webgpu::kernels::{Linear, Matrix, Norm, View};
 use crate::base::Result;
+use crate::ops::{Linear, Matrix, Norm, View};
 use crate::weights::{Rows, WeightLoader};
 
 /// Parts of a matrix start at multiples of this many rows, unless its rows are heads.
@@ -16,7 +16,7 @@ pub struct Projection {
 }
 
 impl Projection {
-    pub fn linear(&self, norm: Option<&Norm>) -> Linear<'_> {
+    pub fn linear(&self, norm: Option<&Norm>) -> Linear {
         Linear { norm: norm.cloned(), bias: self.bias.clone(), ..Linear::new(&self.weight) }
     }
 }

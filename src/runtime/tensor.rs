@@ -5,6 +5,7 @@ use std::fmt;
 use std::rc::Rc;
 
 use futures::future::OptionFuture;
+use js_sys::Uint8Array;
 
 use super::Runtime;
 use crate::base::{Code, Result};
@@ -121,6 +122,35 @@ impl TensorData {
         self.buffer()
     }
 
+    /// Queues a write at byte `offset` of a GPU tensor, which precedes every later submission. Both the offset and the
+    /// length are multiples of 4.
+    pub fn write(&self, offset: u64, values: &[impl bytemuck::Pod]) -> Result<()> {
+        self.buffer()?.write(offset, bytemuck::cast_slice(values))
+    }
+
+    /// As [`write`](Self::write), for bytes that never enter wasm memory. Zeros fill the last word.
+    pub fn write_js(&self, offset: u64, bytes: &Uint8Array) -> Result<()> {
+        let whole_words = bytes.length() & !3;
+        if whole_words == bytes.length() {
+            return self.buffer()?.write_js(offset, bytes);
+        }
+        self.buffer()?.write_js(offset, &bytes.subarray(0, whole_words))?;
+        let mut tail = bytes.subarray(whole_words, bytes.length()).to_vec();
+        tail.resize(4, 0);
+        self.write(offset + u64::from(whole_words), &tail)
+    }
+
+    /// The first `bytes` of a GPU tensor, after the work that is submitted at the time of this call.
+    pub fn read(&self, bytes: u64) -> Result<impl Future<Output = Result<Uint8Array>> + use<>> {
+        Ok(self.buffer()?.read(0, bytes))
+    }
+
+    /// The size of the memory that a GPU tensor shares with its views, all of which an op binds.
+    pub fn storage_bytes(&self) -> Result<u64> {
+        self.buffer().map(Buffer::size)
+    }
+
+    /// For this layer and the back end alone.
     pub fn buffer(&self) -> Result<&Buffer> {
         let Storage::Gpu(cell) = self.storage() else {
             bail!(InvalidArgument, "expected a tensor on the GPU, found one on the host");

@@ -11,7 +11,6 @@ use super::Runtime;
 use super::tensor::{DeviceType, Storage, Tensor};
 use super::work::in_background;
 use crate::base::{Code, Result};
-use crate::gpu::Buffer;
 use crate::tensor::DType;
 use crate::{bail, ensure, error};
 
@@ -62,7 +61,10 @@ impl Runtime {
         let (expected, found) = (tensor.byte_length(), u64::from(bytes.length()));
         ensure!(found == expected, ShapeMismatch, "expected {expected} bytes for a {}, found {found}", **tensor);
         let Storage::Host(memory) = tensor.storage() else {
-            return self.run(Code::Internal, "writing a tensor", |work| upload(&work.overwrite(tensor)?.buffer, bytes));
+            return self.run(Code::Internal, "writing a tensor", |work| {
+                work.overwrite(tensor)?;
+                tensor.write_js(0, bytes)
+            });
         };
         // An earlier failure no longer matters to bytes that are replaced.
         if settled(tensor)?.is_err() && tensor.is_whole() {
@@ -171,16 +173,4 @@ fn load(memory: &RefCell<Vec<u8>>, length: u64) -> Result<Uint8Array> {
     let bytes = js_bytes(length)?;
     bytes.copy_from(&memory.borrow()[..length as usize]);
     Ok(bytes)
-}
-
-/// Writes from the buffer's start, and fills the last word with zeros.
-fn upload(buffer: &Buffer, bytes: &Uint8Array) -> Result<()> {
-    let words = bytes.length() & !3;
-    buffer.write_js(0, &bytes.subarray(0, words))?;
-    if words == bytes.length() {
-        return Ok(());
-    }
-    let mut tail = bytes.subarray(words, bytes.length()).to_vec();
-    tail.resize(4, 0);
-    buffer.write(words.into(), &tail)
 }

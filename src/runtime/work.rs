@@ -44,6 +44,12 @@ impl Work {
         self.read(tensor)
     }
 
+    /// Fills `to` with the bytes of `from` that start at `offset`, a multiple of 4.
+    pub fn copy_bytes(&mut self, from: &Tensor, offset: u64, to: &Tensor) -> Result<()> {
+        let (source, target) = (self.read(from)?, self.read(to)?);
+        self.batch.copy(&source.buffer, offset, &target.buffer, 0, target.size)
+    }
+
     /// A uniform buffer for this work alone.
     pub fn uniform(&mut self, bytes: u64) -> Result<Buffer> {
         let buffer = Buffer::uniform(&self.device, bytes, "a kernel's parameters")?;

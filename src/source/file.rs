@@ -34,6 +34,7 @@ struct FileState {
 enum Backing {
     Local(Blob),
     Remote(Download),
+    Absent,
 }
 
 impl PartialEq for File {
@@ -51,6 +52,11 @@ impl File {
         Self(Rc::new(FileState { path: path.into(), backing: Backing::Remote(download) }))
     }
 
+    /// An empty file that stands for one that is not there, so that a model can be laid out from its tensors' shapes.
+    pub fn absent(path: &str) -> Self {
+        Self(Rc::new(FileState { path: path.into(), backing: Backing::Absent }))
+    }
+
     pub fn path(&self) -> &str {
         &self.0.path
     }
@@ -59,6 +65,7 @@ impl File {
         match &self.0.backing {
             Backing::Local(blob) => blob.size() as u64,
             Backing::Remote(download) => download.version.size,
+            Backing::Absent => 0,
         }
     }
 
@@ -95,7 +102,7 @@ impl File {
     fn download(&self) -> Option<&Download> {
         match &self.0.backing {
             Backing::Remote(download) => Some(download),
-            Backing::Local(_) => None,
+            Backing::Local(_) | Backing::Absent => None,
         }
     }
 
@@ -114,6 +121,7 @@ impl File {
                 read.deliver(wanted, deliver).await.inspect(|()| chunk::free(&read.bytes))
             }
             Backing::Remote(download) => download.fetch(wanted, deliver).await,
+            Backing::Absent => Ok(()),
         }
     }
 }

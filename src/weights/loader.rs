@@ -1,7 +1,9 @@
 //! A model declares the weights it needs; they are then measured, allocated and fetched in one go.
 
 mod filters;
+mod host;
 mod matrices;
+mod transposed;
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -9,13 +11,14 @@ use std::rc::Rc;
 use super::packer::{Packer, Quantize};
 use super::transform::{Transform, Verbatim, Widen};
 use super::upload::{self, Piece, Pieces};
-use crate::base::Result;
+use crate::backend::Executor;
 use crate::base::ranges::{self, Span};
+use crate::base::{Error, Result};
 use crate::formats::{StoredType, TensorInfo};
 use crate::runtime::{Runtime, Tensor};
 use crate::source::{File, Progress, TensorIndex};
 use crate::tensor::DType;
-use crate::{bail, ensure, error};
+use crate::{ensure, error};
 
 /// Declarations check the checkpoint's headers and return tensors that have no memory until [`load`](Self::load).
 pub struct WeightLoader {
@@ -40,7 +43,7 @@ struct Elements {
 impl WeightLoader {
     /// Splits matrices to fit the runtime's device.
     pub fn new(runtime: &Runtime, index: &TensorIndex) -> Result<Self> {
-        Ok(Self::with_part_limit(runtime, index, runtime.device()?.capabilities().max_binding_bytes))
+        Ok(Self::with_part_limit(runtime, index, Executor::of(runtime)?.max_tensor_bytes()))
     }
 
     /// Needs no device until the load, so it can measure a model anywhere.
@@ -108,20 +111,18 @@ impl WeightLoader {
 
     /// Gives the declared tensors their memory and contents. Dropping the future closes its connections.
     pub async fn load(&self, progress: &Progress) -> Result<()> {
-        let device = self.runtime.device()?;
-        let (needed, available) = (self.peak_bytes(), device.ledger().available());
+        let executor = Executor::of(&self.runtime)?;
+        let (needed, available) = (self.peak_bytes(), self.runtime.ledger().available());
         ensure!(
             needed <= available,
             OutOfMemory,
             "the weights need {needed} bytes of GPU memory, but {available} of the memoryBudget are left"
         );
-        let allocate = |(tensor, name): &(Tensor, String)| tensor.allocate(&device, name).cloned();
-        let buffers = self.targets.iter().map(allocate).collect::<Result<Vec<_>>>()?;
-        for buffer in &buffers {
-            buffer.verify().await?;
-        }
-        device.closed().race(upload::upload(&device, &self.pieces, buffers, progress)).await?;
-        device.closed().race(self.packer.finish()).await
+        let named: Vec<_> = self.targets.iter().map(|(tensor, name)| (tensor, name.as_str())).collect();
+        executor.allocate(&named).await?;
+        let tensors: Vec<_> = self.targets.iter().map(|(tensor, _)| tensor.clone()).collect();
+        executor.closed().race(upload::upload(&executor, &self.pieces, &tensors, progress)).await?;
+        executor.closed().race(self.packer.finish()).await
     }
 
     fn check_shape(&self, name: &str, expected: &[u32]) -> Result<&TensorInfo> {
@@ -168,8 +169,12 @@ impl WeightLoader {
 fn float_type(name: &str, info: &TensorInfo) -> Result<DType> {
     match &info.stored {
         StoredType::Dense(dtype @ (DType::Bf16 | DType::F16 | DType::F32)) => Ok(*dtype),
-        other => bail!(UnsupportedModel, "tensor {name}: expected bfloat16, float16 or float32, found {other}"),
+        _ => Err(not_floats(name, info)),
     }
+}
+
+fn not_floats(name: &str, info: &TensorInfo) -> Error {
+    error!(UnsupportedModel, "tensor {name}: expected bfloat16, float16 or float32, found {}", info.stored)
 }
 
 fn sum(mut counts: impl Iterator<Item = u32>) -> Result<u32> {
@@ -177,8 +182,6 @@ fn sum(mut counts: impl Iterator<Item = u32>) -> Result<u32> {
         .try_fold(0, u32::checked_add)
         .ok_or_else(|| error!(InvalidModel, "expected fewer than 2^32 rows, found more"))
 }
-
-mod transposed;
 
 #[cfg(all(test, target_arch = "wasm32"))]
 mod tests;

@@ -3,15 +3,15 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
+use futures::future::LocalBoxFuture;
 use js_sys::Uint8Array;
 
-use super::transform::Transform;
-use super::upload::UploadTarget;
-use crate::backend::webgpu::Plan;
-use crate::backend::webgpu::kernels::{MatrixPart, Packing, Program, StoredRows, WeightFormat};
+use super::transform::{Bytes, TensorWriter, Transform};
+use crate::backend::Executor;
 use crate::base::Result;
 use crate::ensure;
-use crate::gpu::{Batch, Check};
+use crate::formats::StoredType;
+use crate::ops::{MatrixPart, Packing, Program, StoredRows};
 use crate::runtime::{Runtime, Tensor};
 use crate::tensor::DType;
 
@@ -69,7 +69,7 @@ struct Staging {
     used: u64,
     runs: Vec<StoredRows>,
     /// The verdicts on what has been submitted.
-    checks: Vec<Check>,
+    checks: Vec<LocalBoxFuture<'static, Result<()>>>,
 }
 
 impl Packer {
@@ -78,18 +78,18 @@ impl Packer {
         Rc::new(Self { runtime: runtime.clone(), max_binding_bytes, stored_bytes, longest_row, staging })
     }
 
-    /// The transform for `rows` stored rows of `format`, which become those of `target` from `first_row`.
+    /// The transform for `rows` stored rows, which become those of `target` from `first_row`.
     pub fn pack(
         self: &Rc<Self>,
-        format: WeightFormat,
+        stored: &StoredType,
         [rows, cols]: [u32; 2],
         target: &MatrixPart,
         first_row: u32,
     ) -> Pack {
-        let row_bytes = format.stored_row_bytes(cols);
+        let row_bytes = stored.row_bytes(cols);
         self.stored_bytes.update(|bytes| bytes.saturating_add(u64::from(rows) * row_bytes));
         self.longest_row.update(|bytes| bytes.max(row_bytes));
-        Pack { packer: self.clone(), format, cols, target: target.clone(), first_row }
+        Pack { packer: self.clone(), stored: stored.clone(), cols, target: target.clone(), first_row }
     }
 
     /// The GPU memory that is needed only during the load.
@@ -105,7 +105,7 @@ impl Packer {
         for check in staging.checks {
             check.await?;
         }
-        self.runtime.device()?.idle().await
+        Executor::of(&self.runtime)?.idle().await
     }
 
     /// `rows` are the whole of `stored`, at any offset.
@@ -114,7 +114,7 @@ impl Packer {
             Some(staging) => staging,
             None => self.allocate()?,
         };
-        let row_bytes = rows.format.stored_row_bytes(rows.cols);
+        let row_bytes = rows.stored.row_bytes(rows.cols);
         let mut start = 0;
         while rows.count > 0 {
             if staging.used + row_bytes > staging.tensor.byte_length() || staging.runs.len() == MAX_RUNS {
@@ -138,35 +138,24 @@ impl Packer {
 
     /// The queue orders later writes after this submission, so the buffer can be refilled at once.
     fn flush(&self, staging: &mut Staging) -> Result<()> {
-        let device = self.runtime.device()?;
-        let mut program = Program::new(device.capabilities());
-        staging.runs.drain(..).try_for_each(|rows| program.pack(&staging.tensor, &rows))?;
+        let record =
+            |program: &mut Program| staging.runs.drain(..).try_for_each(|rows| program.pack(&staging.tensor, &rows));
+        staging.checks.push(Executor::of(&self.runtime)?.run_now(record)?);
         staging.used = 0;
-        let (plan, mut batch) = (Plan::build_now(&device, &program)?, Batch::new(&device)?);
-        plan.encode(&mut batch);
-        staging.checks.extend(plan.checks().iter().cloned().chain([batch.submit()]));
         Ok(())
     }
 }
 
 impl Staging {
     fn append(&mut self, rows: StoredRows, stored: &Uint8Array) -> Result<()> {
-        let (buffer, offset) = (self.tensor.buffer()?, self.used);
-        let whole_words = stored.length() & !3;
-        buffer.write_js(offset, &stored.subarray(0, whole_words))?;
-        if whole_words < stored.length() {
-            let mut last = stored.subarray(whole_words, stored.length()).to_vec();
-            last.resize(4, 0);
-            buffer.write(offset + u64::from(whole_words), &last)?;
-        }
+        let offset = self.used;
+        self.tensor.write_js(offset, stored)?;
         self.used += u64::from(stored.length()).next_multiple_of(4);
 
         // A network delivers small chunks, and those that follow one another share a dispatch.
-        let id = |rows: &StoredRows| rows.target.tensor.buffer().map(|buffer| buffer.id()).ok();
         let continues = |last: &&mut StoredRows| {
-            let end = u64::from(last.offset) + u64::from(last.count) * last.format.stored_row_bytes(last.cols);
-            (id(last), last.format, last.first_row + last.count, end)
-                == (id(&rows), rows.format, rows.first_row, offset)
+            (last.target.tensor.handle(), &last.stored, last.first_row + last.count, last.end())
+                == (rows.target.tensor.handle(), &rows.stored, rows.first_row, offset)
         };
         match self.runs.last_mut().filter(continues) {
             Some(last) => last.count += rows.count,
@@ -179,7 +168,7 @@ impl Staging {
 /// Quantises floats, or rearranges GGUF's blocks.
 pub struct Pack {
     packer: Rc<Packer>,
-    format: WeightFormat,
+    stored: StoredType,
     cols: u32,
     target: MatrixPart,
     first_row: u32,
@@ -187,18 +176,19 @@ pub struct Pack {
 
 impl Transform for Pack {
     fn unit(&self) -> u64 {
-        self.format.stored_row_bytes(self.cols)
+        self.stored.row_bytes(self.cols)
     }
 
-    fn apply(&self, offset: u64, stored: &Uint8Array, _: &UploadTarget) -> Result<()> {
+    fn apply(&self, offset: u64, stored: Bytes, _: &dyn TensorWriter) -> Result<()> {
+        let stored = stored.in_js();
         let rows = StoredRows {
-            format: self.format,
+            stored: self.stored.clone(),
             offset: 0,
             count: (u64::from(stored.length()) / self.unit()) as u32,
             cols: self.cols,
             target: self.target.clone(),
             first_row: self.first_row + (offset / self.unit()) as u32,
         };
-        self.packer.add(rows, stored)
+        self.packer.add(rows, &stored)
     }
 }

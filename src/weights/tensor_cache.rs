@@ -7,12 +7,13 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::transform::Verbatim;
 use super::upload::{Piece, upload};
+use crate::backend::Executor;
 use crate::base::{Result, ranges};
 use crate::formats::tvm::{self, Record, Shard};
 use crate::runtime::{DeviceType, Runtime, Storage, Tensor};
-use crate::source::{self, Checkpoint, Chunk, File, Progress};
+use crate::source::{Checkpoint, Chunk, File, Progress};
 use crate::tensor::DType;
-use crate::{ensure, error};
+use crate::{ensure, error, source};
 
 const MANIFEST: &str = "tensor-cache.json";
 const OLD_MANIFEST: &str = "ndarray-cache.json";
@@ -30,7 +31,7 @@ pub async fn fetch_tensor_cache(
     let tensors = match to {
         DeviceType::Host => loading.await?,
         // Outermost, so that a loss which disposes the runtime is reported as a loss.
-        DeviceType::Gpu => runtime.ready_device().await?.closed().race(loading).await?,
+        DeviceType::Gpu => Executor::when_ready(runtime).await?.closed().race(loading).await?,
     };
     let cache = runtime.tensor_cache()?;
     tensors.into_iter().try_for_each(|(name, tensor)| cache.set(&name, tensor, true))
@@ -120,8 +121,7 @@ async fn fill_on_gpu(
         transform: Box::new(Verbatim { to: 0 }),
     };
     let pieces = vec![(file, records.iter().enumerate().map(piece).collect())];
-    let buffers = tensors.iter().map(|tensor| tensor.buffer().cloned()).collect::<Result<_>>()?;
-    upload(&runtime.device()?, &pieces, buffers, progress).await
+    upload(&Executor::of(runtime)?, &pieces, tensors, progress).await
 }
 
 async fn fill_on_host(file: File, records: &[Record], tensors: &[Tensor], progress: &Progress) -> Result<()> {

@@ -1,4 +1,4 @@
-//! Streams declared pieces of files into GPU buffers.
+//! Streams declared pieces of files into tensors on the device.
 
 use std::cell::{Cell, RefCell};
 
@@ -6,12 +6,14 @@ use futures::FutureExt;
 use futures::future::{LocalBoxFuture, Shared};
 use js_sys::Uint8Array;
 
-use super::transform::Transform;
+use super::transform::{Bytes, TensorWriter, Transform};
 use super::units::{self, Fragments};
+use crate::backend::Executor;
 use crate::base::Result;
 use crate::base::ranges::{self, Span};
-use crate::gpu::{Buffer, Device};
-use crate::source::{self, Chunk, File, Progress};
+use crate::runtime::Tensor;
+use crate::source;
+use crate::source::{Chunk, File, Progress};
 
 /// Twice this much may wait in the GPU's queue.
 const QUEUE_WINDOW_BYTES: u64 = 32 << 20;
@@ -39,11 +41,11 @@ pub fn download_bytes(pieces: &Pieces) -> u64 {
     wanted(pieces).iter().map(|(_, spans)| ranges::total(spans)).sum()
 }
 
-/// Fills `buffers`, which the pieces' targets index, and waits until the GPU has them.
-pub async fn upload(device: &Device, pieces: &Pieces, buffers: Vec<Buffer>, progress: &Progress) -> Result<()> {
-    let targets: Vec<UploadTarget> = buffers.into_iter().map(UploadTarget::new).collect();
+/// Fills `tensors`, which the pieces' targets index, and waits until the GPU has them.
+pub async fn upload(executor: &Executor, pieces: &Pieces, tensors: &[Tensor], progress: &Progress) -> Result<()> {
+    let targets: Vec<UploadTarget> = tensors.iter().cloned().map(UploadTarget::new).collect();
     let feeds: Vec<Vec<Feed>> = pieces.iter().map(|(_, pieces)| pieces.iter().map(Feed::new).collect()).collect();
-    let throttle = Throttle { device, unmarked: Cell::new(0), marks: RefCell::default() };
+    let throttle = Throttle { executor, unmarked: Cell::new(0), marks: RefCell::default() };
     let (total, loaded) = (download_bytes(pieces), Cell::new(0));
     let step = total / PROGRESS_STEPS + 1;
 
@@ -59,36 +61,33 @@ pub async fn upload(device: &Device, pieces: &Pieces, buffers: Vec<Buffer>, prog
     };
     source::stream(&wanted(pieces), &deliver).await?;
     targets.iter().try_for_each(UploadTarget::finish)?;
-    device.idle().await?;
+    executor.idle().await?;
     progress.report("weights", total, total)
 }
 
-/// A buffer that takes bytes at any offset, each of them once.
-pub struct UploadTarget {
-    buffer: Buffer,
+/// A tensor on the device, which takes only whole words, with the words of which a part has arrived.
+struct UploadTarget {
+    tensor: Tensor,
     words: RefCell<Fragments>,
 }
 
 impl UploadTarget {
-    fn new(buffer: Buffer) -> Self {
-        Self { buffer, words: RefCell::new(Fragments::new(4)) }
-    }
-
-    /// For writes of whole words.
-    pub fn buffer(&self) -> &Buffer {
-        &self.buffer
-    }
-
-    pub fn write_js(&self, offset: u64, bytes: &Uint8Array) -> Result<()> {
-        in_units(&Chunk::new(offset, bytes.clone()), 4, &self.words, |offset, words| {
-            self.buffer.write_js(offset, words)
-        })
+    fn new(tensor: Tensor) -> Self {
+        Self { tensor, words: RefCell::new(Fragments::new(4)) }
     }
 
     /// Writes the last word of a tensor that does not fill it.
     fn finish(&self) -> Result<()> {
         let mut rest = self.words.borrow_mut().take_rest();
-        rest.try_for_each(|(offset, word)| self.buffer.write(offset, &word))
+        rest.try_for_each(|(offset, word)| self.tensor.write(offset, &word))
+    }
+}
+
+impl TensorWriter for UploadTarget {
+    fn write(&self, offset: u64, bytes: Bytes) -> Result<()> {
+        in_units(&Chunk::new(offset, bytes.in_js()), 4, &self.words, |offset, words| {
+            self.tensor.write_js(offset, words)
+        })
     }
 }
 
@@ -108,7 +107,7 @@ impl<'a> Feed<'a> {
         let Some(part) = chunk.clip(bytes) else { return Ok(()) };
         let part = Chunk::new(part.span.start - bytes.start, part.bytes);
         in_units(&part, transform.unit(), &self.fragments, |offset, units| {
-            transform.apply(offset, units, &targets[*target])
+            transform.apply(offset, Bytes::Js(units), &targets[*target])
         })
     }
 }
@@ -132,7 +131,7 @@ fn in_units(
 
 /// Holds writes back while the GPU is behind: `writeBuffer` copies its bytes at once and would queue any amount.
 struct Throttle<'a> {
-    device: &'a Device,
+    executor: &'a Executor,
     unmarked: Cell<u64>,
     /// The ends of the last two windows, the older first.
     marks: RefCell<[Option<Mark>; 2]>,
@@ -145,7 +144,7 @@ impl Throttle<'_> {
         if self.unmarked.get() >= QUEUE_WINDOW_BYTES {
             self.unmarked.set(0);
             let [_, newer] = self.marks.take();
-            self.marks.replace([newer, Some(self.device.idle().boxed_local().shared())]);
+            self.marks.replace([newer, Some(self.executor.idle().boxed_local().shared())]);
         }
         self.unmarked.set(self.unmarked.get() + bytes);
         let older = self.marks.borrow()[0].clone();

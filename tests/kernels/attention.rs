@@ -1,10 +1,8 @@
-use std::ops::Range;
-
-use holdfast::backend::webgpu::kernels::{Attention, Cursor, HeadShape, Mask, Output};
+use holdfast::ops::{Attention, HeadShape, Mask, Output, Program};
 use holdfast::tensor::DType;
 use wasm_bindgen_test::wasm_bindgen_test;
 
-use crate::bench::{Bench, Rows, dot};
+use crate::bench::Bench;
 
 #[derive(Clone, Copy, Debug)]
 enum Seen {
@@ -14,19 +12,6 @@ enum Seen {
     Cached(Option<u32>),
     /// Blocks of five queries, each with seven keys of its own.
     Blocks,
-}
-
-fn reference(q: &[f64], [keys, values]: [&Rows; 2], seen: Range<usize>, shape: HeadShape, scale: f64) -> Vec<f64> {
-    let size = shape.head_dim as usize;
-    let head = |head: usize| {
-        let at = head / (shape.heads / shape.kv_heads) as usize * size;
-        let score = |key: usize| (scale * dot(&q[head * size..][..size], &keys[key][at..])).exp();
-        let weights: Vec<f64> = seen.clone().map(score).collect();
-        let mix =
-            |dim: usize| seen.clone().zip(&weights).map(|(key, weight)| weight * values[key][at + dim]).sum::<f64>();
-        (0..size).map(|dim| mix(dim) / weights.iter().sum::<f64>()).collect::<Vec<_>>()
-    };
-    (0..shape.heads as usize).flat_map(head).collect()
 }
 
 #[wasm_bindgen_test]
@@ -47,44 +32,31 @@ async fn attention_agrees_at_ragged_sizes() {
     ];
     let mut bench = Bench::new().await;
     for (rows, count, [heads, kv_heads, head_dim], dtype, seen) in cases {
-        let (shape, scale) = (HeadShape { heads, kv_heads, head_dim }, 4.0 / f64::from(head_dim).sqrt());
+        let shape = HeadShape { heads, kv_heads, head_dim };
         let queries = bench.input(rows, shape.query_cols(), F32);
         let unwritten = if matches!(seen, Seen::Cached(_)) { 70 } else { 0 };
         let [keys, values] = [(); 2].map(|()| {
             let mut stored = bench.random_rows(count, shape.kv_cols());
             stored.extend(vec![vec![f64::NAN; shape.kv_cols() as usize]; unwritten]);
-            bench.among(f64::NAN, stored, dtype)
+            bench.among_nans(&stored, dtype)
         });
-        let range = |row: u32| match seen {
-            Seen::All => 0..count,
-            Seen::Causal(window) | Seen::Cached(window) => {
-                let end = count - rows + row + 1;
-                end.saturating_sub(window.unwrap_or(end))..end
-            }
-            Seen::Blocks => row / 5 * 7..row / 5 * 7 + 7,
-        };
-        let cursor = Cursor::new(&bench.runtime, rows).unwrap();
-        cursor.write(count - rows, &vec![0; rows as usize], 0).unwrap();
-        let ranges = (0..rows).map(|row| vec![range(row).start.into(), range(row).end.into()]).collect();
-        let ranges = bench.dense(&ranges, DType::U32);
         let mask = match seen {
             Seen::All => Mask::All,
             Seen::Causal(window) => Mask::Causal { cursor: None, window },
-            Seen::Cached(window) => Mask::Causal { cursor: Some(&cursor), window },
-            Seen::Blocks => Mask::Ranges(&ranges),
+            Seen::Cached(window) => {
+                Mask::Causal { cursor: Some(bench.cursor(count - rows, &vec![0; rows as usize])), window }
+            }
+            Seen::Blocks => {
+                let ranges = (0..rows).map(|row| [0, 7].map(|end| f64::from(row / 5 * 7 + end)).to_vec()).collect();
+                Mask::Ranges(bench.dense(&ranges, DType::U32))
+            }
         };
-        let attention = Attention { shape, keys: &keys.view, values: &values.view, scale: scale as f32, mask };
-        let attend = |(query, row): (&Vec<f64>, u32)| {
-            let Range { start, end } = range(row);
-            reference(query, [&keys.values, &values.values], start as usize..end as usize, shape, scale)
-        };
-        let expected: Rows = queries.values.iter().zip(0..).map(attend).collect();
-        for (name, form) in bench.forms() {
-            let result = bench.output(rows, shape.query_cols(), F32);
-            let output = Output::Into(&result.view);
-            bench.run(form, |program| program.attention(&queries.view, &attention, output).map(drop)).await;
-            bench.compare(&format!("{name}: {rows} by {count}, {shape:?}, {seen:?}"), &result, &expected, 2e-5).await;
-        }
+        let attention = Attention { shape, keys, values, scale: 4.0 * shape.default_scale(), mask };
+        let result = bench.output(rows, shape.query_cols(), F32);
+        let record = |program: &mut Program| program.attention(&queries, &attention, Output::Into(&result.view));
+        bench
+            .check(&format!("{rows} by {count}, {shape:?}, {seen:?}"), &bench.tiers(), &[(&result, 2e-5)], record)
+            .await;
     }
     bench.finish();
 }

@@ -1,4 +1,4 @@
-//! Every form of every kernel against a naive f64 reference, at ragged sizes, on WebGPU.
+//! Every tier of every kernel against the naive reference of its op, at ragged sizes, on WebGPU.
 
 #![cfg(target_arch = "wasm32")]
 

@@ -1,52 +1,48 @@
-use half::bf16;
-use holdfast::backend::webgpu::kernels::{
-    Ids, Linear, Matrix, MatrixPart, Output, Packing, StoredRows, View, WeightFormat,
-};
+use half::{bf16, f16};
+use holdfast::formats::{BlockType, StoredType};
+use holdfast::ops::{Ids, Matrix, MatrixPart, Output, Packing, Program, StoredRows, View, WeightFormat};
 use holdfast::tensor::DType;
 use wasm_bindgen_test::wasm_bindgen_test;
 
-use crate::bench::{Bench, Rows};
-use crate::linear::matmul;
+use crate::bench::{Bench, SOFTWARE};
+use crate::linear::check_matmul;
 
-const PACKINGS: [(Packing, i32); 3] = [(Packing::Q4, 4), (Packing::Q6, 6), (Packing::Q8, 8)];
+const PACKINGS: [Packing; 3] = [Packing::Q4, Packing::Q6, Packing::Q8];
 
-/// Quantises `values` in two runs, the later rows first.
-async fn quantize(bench: &Bench, values: &Rows, from: WeightFormat, packing: Packing) -> Matrix {
-    let (rows, cols, format) = (values.len() as u32, values[0].len() as u32, WeightFormat::Packed(packing));
-    let source = bench.matrix(std::slice::from_ref(values), from, false).parts.remove(0).tensor;
+/// Packs the `[rows, cols]` that `bytes` hold, on the GPU and on the host: in two runs, the later rows first.
+async fn pack(bench: &mut Bench, bytes: &[u8], stored: StoredType, [rows, cols]: [u32; 2], packing: Packing) -> Matrix {
+    let source = bench.tensor(&[bytes.len() as u32], DType::U8, &DType::U8.decode(bytes).collect::<Vec<_>>());
+    let format = WeightFormat::Packed(packing);
     let tensor = bench.runtime.zeros(&[rows, format.row_bytes(cols) as u32], DType::U8, "a test").unwrap();
     let target = MatrixPart { tensor, format, rows };
-    let runs = [(1, rows - 1), (0, 1)].map(|(first_row, count)| {
-        let offset = first_row * from.row_bytes(cols) as u32;
-        StoredRows { format: from, offset, count, cols, target: target.clone(), first_row }
+    let runs = [(2, rows - 2), (0, 2)].map(|(first_row, count)| {
+        let offset = first_row * stored.row_bytes(cols) as u32;
+        StoredRows { stored: stored.clone(), offset, count, cols, target: target.clone(), first_row }
     });
-    bench.run(bench.forms()[0].1, |program| runs.iter().try_for_each(|run| program.pack(&source, run))).await;
+    let record = |program: &mut Program| runs.iter().try_for_each(|run| program.pack(&source, run));
+    bench.run(SOFTWARE, record).await;
+    bench.interpret(record);
     Matrix { cols, gated: false, parts: vec![target] }
 }
 
-async fn decode(bench: &Bench, matrix: &Matrix) -> Rows {
-    let first = bench.dense(&vec![vec![0.0]], DType::U32);
+async fn quantize(bench: &mut Bench, values: &[f64], dtype: DType, packing: Packing) -> Matrix {
+    let mut bytes = vec![0; values.len() * dtype.size() as usize];
+    dtype.encode(values.iter().copied(), &mut bytes);
+    pack(bench, &bytes, StoredType::Dense(dtype), [values.len() as u32 / 96, 96], packing).await
+}
+
+/// The weights that the GPU finds in `matrix`, and those that the reference has.
+async fn decode(bench: &mut Bench, matrix: &Matrix) -> [Vec<f64>; 2] {
+    let ids = Ids::From { first: bench.dense(&vec![vec![0.0]], DType::U32), count: matrix.outputs() };
     let result = bench.runtime.zeros(&[matrix.outputs(), matrix.cols], DType::F32, "a test").unwrap();
-    let (ids, view) = (Ids::From { first: &first, count: matrix.outputs() }, View::of(&result).unwrap());
-    bench.run(bench.forms()[0].1, |program| program.embed(matrix, ids, 1.0, Output::Into(&view)).map(drop)).await;
-    let values: Vec<f32> = bytemuck::pod_collect_to_vec(&Bench::bytes(&result).await);
-    values.chunks(matrix.cols as usize).map(|row| row.iter().copied().map(f64::from).collect()).collect()
+    bench.run(SOFTWARE, |program| program.embed(matrix, ids, 1.0, Output::Into(&View::of(&result)?)).map(drop)).await;
+    [Bench::read(&result).await, bench.host.load(&matrix.parts[0].tensor, result.element_count() as usize)]
 }
 
-/// Bell-shaped numbers that bf16 holds.
-fn weights(bench: &mut Bench, rows: usize, cols: usize, size: f64) -> Rows {
-    let mut weight = || bf16::from_f64((0..6).map(|_| bench.random.f64() - 0.5).sum::<f64>() * size).to_f64();
-    (0..rows).map(|_| (0..cols).map(|_| weight()).collect()).collect()
-}
-
-/// Each block rounded with the scale that maps its largest weight to the lowest integer, as Q4_0 does.
-fn rounded(values: &[f64], bits: i32) -> Vec<f64> {
-    let middle = 2_f64.powi(bits - 1);
-    let round = |block: &[f64]| -> Vec<f64> {
-        let scale = block.iter().max_by(|a, b| a.abs().total_cmp(&b.abs())).unwrap() / -middle;
-        block.iter().map(|value| (value / scale).round().clamp(-middle, middle - 1.0) * scale).collect()
-    };
-    values.chunks(32).flat_map(round).collect()
+/// Rows of 96 bell-shaped numbers that bf16 holds.
+fn weights(bench: &mut Bench, rows: usize, size: f64) -> Vec<f64> {
+    let weight = |_| bf16::from_f64((0..6).map(|_| bench.random.f64() - 0.5).sum::<f64>() * size).to_f64();
+    (0..rows * 96).map(weight).collect()
 }
 
 fn squared_error(a: &[f64], b: &[f64]) -> f64 {
@@ -55,18 +51,18 @@ fn squared_error(a: &[f64], b: &[f64]) -> f64 {
 
 #[wasm_bindgen_test]
 async fn quantising_beats_plain_rounding_at_any_magnitude() {
-    use WeightFormat::{Bf16, F16, F32};
+    use DType::{Bf16, F16, F32};
     let mut bench = Bench::new().await;
-    for (packing, bits) in PACKINGS {
-        let sources = [(Bf16, 0.02), (Bf16, 1e-30), (Bf16, 1e30), (if bits == 4 { F16 } else { F32 }, 1.0)];
-        for (from, size) in sources {
-            let mut values = weights(&mut bench, 65, 96, size);
-            values[64].fill(0.0);
-            let found = decode(&bench, &quantize(&bench, &values, from, packing).await).await;
-            let exact = values[..64].concat();
-            let ratio = squared_error(&found[..64].concat(), &exact) / squared_error(&rounded(&exact, bits), &exact);
-            if !(0.5..0.95).contains(&ratio) || found[64] != values[64] {
-                bench.fail(format!("{bits} bits from {from:?} near {size}: {ratio} of plain rounding's error"));
+    for packing in PACKINGS {
+        for (from, size) in
+            [(Bf16, 0.02), (Bf16, 1e-30), (Bf16, 1e30), (if packing.bits == 4 { F16 } else { F32 }, 1.0)]
+        {
+            let values = [weights(&mut bench, 64, size), vec![0.0; 96]].concat();
+            let matrix = quantize(&mut bench, &values, from, packing).await;
+            let [found, rounded] = decode(&mut bench, &matrix).await;
+            let ratio = squared_error(&found, &values) / squared_error(&rounded, &values);
+            if !(0.5..0.95).contains(&ratio) || found[64 * 96..] != [0.0; 96] {
+                bench.fail(format!("{packing:?} from {from} near {size}: {ratio} of plain rounding's error"));
             }
         }
     }
@@ -74,21 +70,44 @@ async fn quantising_beats_plain_rounding_at_any_magnitude() {
 }
 
 #[wasm_bindgen_test]
-async fn products_agree_with_the_decoded_weights() {
+async fn the_blocks_of_gguf_keep_their_values() {
     let mut bench = Bench::new().await;
-    for (packing, bits) in PACKINGS {
-        let values = weights(&mut bench, 67, 96, 1.0);
-        let matrix = quantize(&bench, &values, WeightFormat::Bf16, packing).await;
-        let decoded = decode(&bench, &matrix).await;
-        for rows in [1, 33] {
-            let x = bench.input(rows, 96, DType::F32);
-            for (name, form) in bench.forms() {
-                let result = bench.output(rows, 67, DType::F32);
-                let output = Output::Into(&result.view);
-                bench.run(form, |program| program.linear(&x.view, &Linear::new(&matrix), output).map(drop)).await;
-                let case = format!("{name}: {rows} rows by {bits} bits");
-                bench.compare(&case, &result, &matmul(&x.values, &decoded), 2e-5).await;
+    for blocks in BlockType::ALL {
+        let (stored, [rows, cols]) = (StoredType::Blocks(blocks), [5, 3 * blocks.weights()]);
+        let mut bytes: Vec<u8> = (0..u64::from(rows) * stored.row_bytes(cols)).map(|_| bench.random.u8(..)).collect();
+        // Random bits in the place of an f16 may be no number.
+        let halves: &[usize] = match blocks {
+            BlockType::Q4K | BlockType::Q5K => &[0, 2],
+            BlockType::Q6K => &[208],
+            _ => &[0],
+        };
+        for block in bytes.chunks_mut(blocks.bytes() as usize) {
+            for &at in halves {
+                block[at..at + 2].copy_from_slice(&f16::from_f64(bench.random.f64() - 0.5).to_le_bytes());
             }
+        }
+        let matrix = pack(&mut bench, &bytes, stored, [rows, cols], Packing::keeping(blocks)).await;
+        let [found, expected] = decode(&mut bench, &matrix).await;
+        if let Some(at) =
+            (0..found.len()).find(|&at| (found[at] - expected[at]).abs() > 1e-6 * (1.0 + expected[at].abs()))
+        {
+            bench.fail(format!("{blocks:?}: expected {} at {at}, found {}", expected[at], found[at]));
+        }
+    }
+    bench.finish();
+}
+
+#[wasm_bindgen_test]
+async fn matmuls_agree_with_the_decoded_weights() {
+    let mut bench = Bench::new().await;
+    for packing in PACKINGS {
+        let values = weights(&mut bench, 67, 1.0);
+        let matrix = quantize(&mut bench, &values, DType::Bf16, packing).await;
+        let [decoded, _] = decode(&mut bench, &matrix).await;
+        bench.host.store(&matrix.parts[0].tensor, 0, &decoded);
+        for rows in [1, 33] {
+            let (x, tiers) = (bench.input(rows, 96, DType::F32), bench.tiers());
+            check_matmul(&mut bench, &tiers, &x, &matrix).await;
         }
     }
     bench.finish();

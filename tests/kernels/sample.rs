@@ -1,10 +1,9 @@
-use holdfast::backend::webgpu::kernels::{Adjustments, Cursor, Program, Sampler, SamplerSettings, View};
-use holdfast::gpu::Capabilities;
+use holdfast::ops::{Adjustments, Program, Sampler, SamplerSettings, View};
 use holdfast::runtime::Tensor;
 use holdfast::tensor::DType;
 use wasm_bindgen_test::wasm_bindgen_test;
 
-use crate::bench::Bench;
+use crate::bench::{Bench, Tier};
 
 const GREEDY: SamplerSettings = SamplerSettings {
     temperature: 0.0,
@@ -24,7 +23,8 @@ struct Case<'a> {
     logits: &'a [f64],
     settings: SamplerSettings,
     mask: &'a [u32],
-    adjustments: Option<&'a Adjustments>,
+    /// The bias and the history.
+    adjustments: Option<[&'a [f64]; 2]>,
 }
 
 impl<'a> Case<'a> {
@@ -32,37 +32,53 @@ impl<'a> Case<'a> {
         Self { logits, settings, mask: &[], adjustments: None }
     }
 
-    /// The reports of `steps` steps on the same logits, which NaNs follow.
-    async fn run(self, bench: &Bench, form: Capabilities, steps: usize) -> Vec<Vec<(usize, f64)>> {
+    /// The reports of `steps` steps on the same logits, which NaNs follow: on a tier, or else on the interpreter.
+    async fn run(self, bench: &mut Bench, tier: Option<Tier>, steps: usize) -> Vec<Vec<(usize, f64)>> {
         let words = [bytemuck::cast_slice(&[self.settings]), self.mask, &[0]].concat();
-        let settings = bench.tensor(&[words.len() as u32], DType::U32, words.into_iter().map(f64::from));
+        let words: Vec<f64> = words.into_iter().map(f64::from).collect();
+        let settings = bench.tensor(&[words.len() as u32], DType::U32, &words);
         let vocab = self.logits.len() as u32;
-        let logits = bench.tensor(&[vocab + 4], DType::F32, self.logits.iter().copied().chain([f64::NAN; 4]));
+        let logits = bench.tensor(&[vocab + 4], DType::F32, &[self.logits, &[f64::NAN; 4]].concat());
         let logits = View::of(&logits).unwrap().slice_cols(0, vocab).unwrap();
-        let reports: Vec<Tensor> = (0..steps).map(|_| bench.tensor(&[44], DType::U32, [77.0; 44])).collect();
-        let cursor = Cursor::new(&bench.runtime, 1).unwrap();
-        cursor.write(5, &[0], 0).unwrap();
+        let adjustments = self.adjustments.map(|[bias, history]| Adjustments {
+            bias: bench.tensor(&[vocab], DType::F32, bias),
+            history: bench.tensor(&[vocab], DType::U32, history),
+        });
+        let reports: Vec<Tensor> = (0..steps).map(|_| bench.tensor(&[44], DType::U32, &[77.0; 44])).collect();
+        let cursor = bench.cursor(5, &[0]);
         let record = |program: &mut Program| {
-            let sampler = |report| Sampler { settings: &settings, adjustments: self.adjustments, report };
-            reports.iter().try_for_each(|report| program.sample(&logits, sampler(report), &cursor))
+            let sampler = |report| Sampler { settings: settings.clone(), adjustments: adjustments.clone(), report };
+            reports.iter().try_for_each(|report| program.sample(&logits, sampler(report.clone()), &cursor))
         };
-        bench.run(form, record).await;
+        let results = reports.iter().chain([cursor.tensor()]);
+        let mut results = if let Some(tier) = tier {
+            bench.run(tier, record).await;
+            futures::future::join_all(results.map(Bench::read)).await
+        } else {
+            bench.interpret(record);
+            results.map(|tensor| bench.host.load(tensor, 44)).collect()
+        };
 
-        let mut found: Vec<Vec<(usize, f64)>> = Vec::new();
-        for bytes in futures::future::join_all(reports.iter().map(Bench::bytes)).await {
-            let words: Vec<[u32; 2]> = bytemuck::pod_collect_to_vec(&bytes);
-            let (written, rest) = words.split_at(self.settings.reports.max(1) as usize);
-            assert!(rest.iter().all(|pair| *pair == [77, 77]), "the report's guards were touched");
-            found.push(written.iter().map(|&[token, bits]| (token as usize, f32::from_bits(bits).into())).collect());
-        }
-        let state: Vec<u32> = bytemuck::pod_collect_to_vec(&Bench::bytes(cursor.tensor()).await);
-        assert_eq!(state, [5 + steps as u32, 1, steps as u32, (found[steps - 1][0].0 as u32).min(vocab - 1)]);
+        let state = results.pop().unwrap();
+        let parse = |words: Vec<f64>| -> Vec<_> {
+            let (written, rest) = words.split_at(2 * self.settings.reports.max(1) as usize);
+            assert!(rest.iter().all(|word| *word == 77.0), "the report's guards were touched");
+            written.chunks(2).map(|entry| (entry[0] as usize, f32::from_bits(entry[1] as u32).into())).collect()
+        };
+        let found: Vec<_> = results.into_iter().map(parse).collect();
+        let last = found[steps - 1][0].0.min(vocab as usize - 1);
+        assert_eq!(state[..4], [5 + steps, 1, steps, last].map(|word| word as f64));
         found
     }
 
-    async fn tokens(self, bench: &Bench, form: Capabilities, steps: usize) -> Vec<usize> {
-        self.run(bench, form, steps).await.iter().map(|report| report[0].0).collect()
+    async fn tokens(self, bench: &mut Bench, tier: Option<Tier>, steps: usize) -> Vec<usize> {
+        self.run(bench, tier, steps).await.iter().map(|report| report[0].0).collect()
     }
+}
+
+/// Every tier, and `None` for the interpreter.
+fn runners(bench: &Bench) -> Vec<Option<Tier>> {
+    bench.tiers().into_iter().map(Some).chain([None]).collect()
 }
 
 /// Token ids, likeliest first, and the lowest first among equals.
@@ -70,22 +86,6 @@ fn ranked(logits: &[f64]) -> Vec<usize> {
     let mut order: Vec<usize> = (0..logits.len()).collect();
     order.sort_by(|&a, &b| logits[b].total_cmp(&logits[a]));
     order
-}
-
-/// What transformers' temperature, top-k, top-p and min-p leave.
-fn distribution(logits: &[f64], settings: SamplerSettings) -> Vec<f64> {
-    let mut order = ranked(logits);
-    let best = logits[order[0]];
-    let weight = |token: &usize| ((logits[*token] - best) / f64::from(settings.temperature)).exp();
-    order.truncate(if settings.top_k == 0 { usize::MAX } else { settings.top_k as usize });
-    let mut missing = f64::from(settings.top_p) * order.iter().map(weight).sum::<f64>();
-    order.retain(|token| {
-        let wanted = missing > 0.0;
-        missing -= weight(token);
-        wanted && weight(token) >= f64::from(-settings.reach).exp()
-    });
-    let total: f64 = order.iter().map(weight).sum();
-    (0..logits.len()).map(|token| if order.contains(&token) { weight(&token) / total } else { 0.0 }).collect()
 }
 
 #[wasm_bindgen_test]
@@ -96,15 +96,15 @@ async fn greedy_takes_the_first_best_and_reports_log_probabilities() {
         let normaliser = logits.iter().map(|logit| logit.exp()).sum::<f64>().ln();
         let order = ranked(&logits);
         let expected: Vec<usize> = order[..1].iter().chain(order.iter().take(20)).copied().collect();
-        for (name, form) in bench.forms() {
+        for tier in runners(&bench) {
             let report =
-                Case::new(&logits, SamplerSettings { reports: 21, ..GREEDY }).run(&bench, form, 1).await.remove(0);
+                Case::new(&logits, SamplerSettings { reports: 21, ..GREEDY }).run(&mut bench, tier, 1).await.remove(0);
             let (real, beyond) = report.split_at(expected.len());
             let close = real.iter().zip(&expected).all(|(&(token, logprob), &wanted)| {
                 token == wanted && (logprob - (logits[wanted] - normaliser)).abs() < 1e-4
             });
             if !close || beyond.iter().any(|&(token, _)| token < vocab as usize) {
-                bench.fail(format!("{name}, {vocab} tokens: expected {expected:?}, found {report:?}"));
+                bench.fail(format!("{tier:?}, {vocab} tokens: expected {expected:?}, found {report:?}"));
             }
         }
     }
@@ -128,21 +128,22 @@ async fn draws_follow_the_truncated_distribution() {
         SamplerSettings { reach: -0.3f32.ln(), ..warm },
         SamplerSettings { top_p: 0.0001, ..warm },
     ];
-    let forms = bench.forms();
+    let subgroups = Some(bench.tiers()[2]);
     for (index, settings) in cases.into_iter().enumerate() {
-        let tokens = Case::new(&logits, settings).tokens(&bench, forms[2].1, DRAWS).await;
-        for (token, share) in distribution(&logits, settings).into_iter().enumerate() {
+        let tokens = Case::new(&logits, settings).tokens(&mut bench, subgroups, DRAWS).await;
+        for (token, share) in settings.distribution(&logits).into_iter().enumerate() {
             let (count, mean) = (tokens.iter().filter(|&&drawn| drawn == token).count() as f64, share * DRAWS as f64);
             let allowed = if share == 0.0 { 0.0 } else { 1.0 + 4.0 * (mean * (1.0 - share)).sqrt() };
             if (count - mean).abs() > allowed {
                 bench.fail(format!("case {index}: expected token {token} about {mean} times, found {count}"));
             }
         }
-        for (name, form) in &forms[..2] {
-            assert_eq!(Case::new(&logits, settings).tokens(&bench, *form, 20).await, tokens[..20], "{name}");
+        for tier in runners(&bench) {
+            assert_eq!(Case::new(&logits, settings).tokens(&mut bench, tier, 20).await, tokens[..20], "{tier:?}");
         }
     }
-    let seeded = |seed| Case::new(&logits, SamplerSettings { seed, ..warm }).tokens(&bench, forms[2].1, 20);
+    let mut seeded =
+        async |seed| Case::new(&logits, SamplerSettings { seed, ..warm }).tokens(&mut bench, subgroups, 20).await;
     let (first, low, high) = (seeded([1, 0]).await, seeded([2, 0]).await, seeded([1, 1]).await);
     assert!(first != low && first != high);
     bench.finish();
@@ -150,7 +151,7 @@ async fn draws_follow_the_truncated_distribution() {
 
 #[wasm_bindgen_test]
 async fn bias_penalties_and_mask_steer_the_choice() {
-    let bench = Bench::new().await;
+    let mut bench = Bench::new().await;
     let mut logits = vec![-9.0; 65];
     (logits[1], logits[33], logits[40], logits[64]) = (4.0, 3.0, 9.0, 0.5);
     let mut bias = vec![0.0; 65];
@@ -162,16 +163,13 @@ async fn bias_penalties_and_mask_steer_the_choice() {
         masked: 1,
         ..GREEDY
     };
-    for (_, form) in bench.forms() {
-        let history = (0..65).map(|token| f64::from(token == 1));
-        let adjustments = Adjustments {
-            bias: bench.tensor(&[65], DType::F32, bias.clone()),
-            history: bench.tensor(&[65], DType::U32, history),
-        };
-        let case = Case { mask: &[!0, !(1 << 8), !0], adjustments: Some(&adjustments), ..Case::new(&logits, settings) };
+    for tier in runners(&bench) {
+        let history: Vec<f64> = (0..65).map(|token| f64::from(token == 1)).collect();
+        let case =
+            Case { mask: &[!0, !(1 << 8), !0], adjustments: Some([&bias, &history]), ..Case::new(&logits, settings) };
         // Scores of tokens 1, 33 and 64: (2, 3, 2.5), (2, 0.625, 2.5), (2, 0.625, 0.375), (1.125, ..), (0.5, ..).
-        assert_eq!(case.tokens(&bench, form, 5).await, [33, 64, 1, 1, 33]);
-        assert!(Case { mask: &[0; 3], ..case }.tokens(&bench, form, 1).await[0] >= 65, "nothing is allowed");
+        assert_eq!(case.tokens(&mut bench, tier, 5).await, [33, 64, 1, 1, 33]);
+        assert!(Case { mask: &[0; 3], ..case }.tokens(&mut bench, tier, 1).await[0] >= 65, "nothing is allowed");
     }
     bench.finish();
 }

@@ -1,11 +1,20 @@
-//! From a program of kernel launches to a plan that is built once and replayed.
+//! Runs programs on WebGPU: lowers their ops to WGSL launches, binds those into plans, and paces the submissions.
 
 mod assign;
-pub mod kernels;
+mod compose;
+mod executor;
+mod launch;
+mod lower;
+mod operands;
 mod pace;
 mod plan;
 mod planner;
+mod ring;
 
+pub use executor::{Commands, Executor};
+pub use launch::{Launch, MAX_STORAGE_BINDINGS, PARAMS_BYTES, Variant};
+pub use lower::{Lowered, lower};
 pub use pace::{Pace, PacedRun};
-pub use plan::Plan;
+pub use plan::{Plan, run_within};
 pub use planner::Planner;
+pub use ring::{ReadbackRing, Reads};

@@ -6,6 +6,7 @@ use std::collections::VecDeque;
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;
 
+use super::executor::Executor;
 use super::plan::Plan;
 use crate::base::Result;
 use crate::base::js_host::now;
@@ -30,7 +31,7 @@ impl Default for Pace {
 }
 
 impl Pace {
-    pub fn begin(&self, device: &Device) -> PacedRun<'_> {
+    pub fn begin(&self, Executor(device): &Executor) -> PacedRun<'_> {
         // An empty submission's wait shows how slowly this browser answers.
         let pending = VecDeque::from([(device.idle().boxed_local(), 0.0)]);
         PacedRun { pace: self, device: device.clone(), pending, last_answer: now(), target_ms: SUBMISSION_MS }

@@ -6,14 +6,14 @@ use std::rc::Rc;
 use futures::future::try_join_all;
 
 use super::assign::{Assignment, assign};
-use super::kernels::{Memory, Program};
+use super::launch::PARAMS_BYTES;
+use super::lower::{Lowered, lower};
 use crate::base::{Code, Result};
 use crate::error;
 use crate::gpu::{Batch, Binding, Buffer, Check, Device, Dispatch, Pipeline, Shader};
 use crate::object::Object;
-
-/// The offset between the parameters of two launches, which every device allows.
-const PARAM_STRIDE: usize = 256;
+use crate::ops::{Memory, Program};
+use crate::runtime::Work;
 
 /// Replaying a plan creates nothing. It owns a reference to every pipeline and buffer that it uses.
 pub struct Plan {
@@ -34,10 +34,10 @@ pub(super) struct Shaders {
 }
 
 impl Shaders {
-    pub fn of(program: &Program) -> Result<Self> {
+    pub fn of(lowered: &Lowered) -> Result<Self> {
         let mut shaders = Self { distinct: Vec::new(), of_launch: Vec::new() };
         let mut known = HashMap::new();
-        for launch in program.launches() {
+        for launch in &lowered.launches {
             let index = *known.entry(launch.variant()).or_insert(shaders.distinct.len());
             if index == shaders.distinct.len() {
                 let (shader, names) = launch.shader()?;
@@ -53,35 +53,35 @@ impl Shaders {
     }
 }
 
-pub(super) fn assign_scratch(program: &Program) -> Assignment {
+pub(super) fn assign_scratch(lowered: &Lowered) -> Assignment {
     let scratch = |memory: &Memory| if let Memory::Scratch(value) = memory { Some(*value) } else { None };
-    let uses: Vec<_> =
-        program.launches().iter().map(|launch| launch.memories().filter_map(scratch).collect()).collect();
-    assign(program.scratch_bytes(), &uses)
+    let uses: Vec<_> = lowered.launches.iter().map(|launch| launch.memories().filter_map(scratch).collect()).collect();
+    assign(lowered.scratch.sizes(), &uses)
 }
 
 impl Plan {
     /// Builds a plan with scratch memory of its own, without waiting. Its [`checks`](Self::checks) tell if it works.
-    pub fn build_now(device: &Device, program: &Program) -> Result<Self> {
-        let shaders = Shaders::of(program)?;
+    pub(super) fn build_now(device: &Device, program: &Program) -> Result<Self> {
+        let lowered = &lower(program, device.capabilities())?;
+        let shaders = Shaders::of(lowered)?;
         let pipelines = shaders.distinct.iter().map(|(shader, _)| device.compile_now(shader));
         let pipelines = pipelines.collect::<Result<Vec<_>>>()?;
-        let assignment = assign_scratch(program);
+        let assignment = assign_scratch(lowered);
         let slots = assignment.slot_bytes.iter().map(|&bytes| Buffer::storage(device, bytes, "scratch memory"));
-        Self::bind(device, program, &shaders, &pipelines, &assignment, &slots.collect::<Result<Vec<_>>>()?)
+        Self::bind(device, lowered, &shaders, &pipelines, &assignment, &slots.collect::<Result<Vec<_>>>()?)
     }
 
     pub(super) fn bind(
         device: &Device,
-        program: &Program,
+        lowered: &Lowered,
         shaders: &Shaders,
         pipelines: &[Pipeline],
         assignment: &Assignment,
         slots: &[Buffer],
     ) -> Result<Self> {
-        let launches = program.launches();
-        let mut words = vec![0; launches.len() * PARAM_STRIDE / 4];
-        for (launch, place) in launches.iter().zip(words.chunks_mut(PARAM_STRIDE / 4)) {
+        let launches = &lowered.launches;
+        let mut words = vec![0; launches.len() * PARAMS_BYTES / 4];
+        for (launch, place) in launches.iter().zip(words.chunks_mut(PARAMS_BYTES / 4)) {
             place.iter_mut().zip(launch.params()).for_each(|(word, param)| *word = *param);
         }
         let params = Buffer::uniform(device, 4 * words.len() as u64, "a plan's parameters")?;
@@ -99,8 +99,8 @@ impl Plan {
         };
         let (dispatches, bound) = device.validated(Code::Internal, "binding a plan", || {
             let each = launches.iter().zip(&shaders.of_launch).enumerate().map(|(index, (launch, &shader))| {
-                let offset = (index * PARAM_STRIDE) as u64;
-                let mut bindings = vec![Binding { buffer: params.clone(), offset, size: PARAM_STRIDE as u64 }];
+                let offset = (index * PARAMS_BYTES) as u64;
+                let mut bindings = vec![Binding { buffer: params.clone(), offset, size: PARAMS_BYTES as u64 }];
                 for name in &shaders.distinct[shader].1 {
                     bindings.push(resolve(launch.memory(name)?)?);
                 }
@@ -114,11 +114,11 @@ impl Plan {
     }
 
     /// The verdicts on the plan's buffers, pipelines and bindings.
-    pub fn checks(&self) -> &[Check] {
+    pub(super) fn checks(&self) -> &[Check] {
         &self.checks
     }
 
-    pub fn encode(&self, batch: &mut Batch) {
+    pub(super) fn encode(&self, batch: &mut Batch) {
         self.dispatches.iter().for_each(|(dispatch, _)| batch.dispatch(dispatch));
     }
 
@@ -126,4 +126,12 @@ impl Plan {
     pub(super) fn dispatches(&self) -> &[(Dispatch, u64)] {
         &self.dispatches
     }
+}
+
+/// Adds `program` to work on an app's tensors, whose results then fail if the plan does.
+pub fn run_within(work: &mut Work, program: &Program) -> Result<()> {
+    let plan = Plan::build_now(&work.device, program)?;
+    plan.checks().iter().for_each(|check| work.depend_on(check.clone()));
+    plan.encode(&mut work.batch);
+    Ok(())
 }

@@ -4,12 +4,14 @@ use std::cell::RefCell;
 use std::hash::Hash;
 use std::rc::Rc;
 
-use super::kernels::{Program, subgroup_matrix_shader};
+use super::executor::Executor;
+use super::lower::{Lowered, lower, subgroup_matrix_shader};
 use super::plan::{Plan, Shaders, assign_scratch};
 use crate::base::js_host::warn;
 use crate::base::{Code, Error, Result};
 use crate::gpu::{Buffer, Capabilities, Device};
 use crate::object::{Lru, Ref};
+use crate::ops::Program;
 use crate::runtime::Runtime;
 
 /// Builds and keeps the plans of one model, by a key that names all that a plan depends on.
@@ -28,8 +30,8 @@ impl<K: Hash + Eq> Planner<K> {
         Ok(Self { device: runtime.device()?, runtime: runtime.clone(), plans, pool: RefCell::default() })
     }
 
-    pub fn device(&self) -> &Device {
-        &self.device
+    pub fn executor(&self) -> Executor {
+        Executor(self.device.clone())
     }
 
     /// The caller's own reference to the plan for `key`, built from what `record` adds to a program if it is not kept.
@@ -38,12 +40,12 @@ impl<K: Hash + Eq> Planner<K> {
             return Ok(plan);
         }
         let _trim = Trim(&self.pool);
-        let program = self.program(record).await?;
-        let shaders = Shaders::of(&program)?;
+        let lowered = self.lower(record).await?;
+        let shaders = Shaders::of(&lowered)?;
         let pipelines = shaders.compile(&self.device).await?;
-        let assignment = assign_scratch(&program);
+        let assignment = assign_scratch(&lowered);
         let slots = self.take_scratch(&assignment.slot_bytes)?;
-        let plan = Plan::bind(&self.device, &program, &shaders, &pipelines, &assignment, &slots)?;
+        let plan = Plan::bind(&self.device, &lowered, &shaders, &pipelines, &assignment, &slots)?;
         for check in plan.checks() {
             self.device.closed().race(check.clone()).await?;
         }
@@ -54,7 +56,7 @@ impl<K: Hash + Eq> Planner<K> {
 
     /// Compiles the pipelines of a program whose tensors need have no memory yet.
     pub async fn warm(&self, record: impl FnOnce(&mut Program) -> Result<()>) -> Result<()> {
-        let compiling = Shaders::of(&self.program(record).await?)?.compile(&self.device);
+        let compiling = Shaders::of(&self.lower(record).await?)?.compile(&self.device);
         compiling.await.map(drop)
     }
 
@@ -64,7 +66,8 @@ impl<K: Hash + Eq> Planner<K> {
         drop(Trim(&self.pool));
     }
 
-    async fn program(&self, record: impl FnOnce(&mut Program) -> Result<()>) -> Result<Program> {
+    /// Lowers for what the device can really do: a browser may offer subgroup matrices, and yet refuse our shader.
+    async fn lower(&self, record: impl FnOnce(&mut Program) -> Result<()>) -> Result<Lowered> {
         let capabilities = self.device.capabilities();
         if capabilities.subgroup_matrices {
             match self.device.compile(&Rc::new(subgroup_matrix_shader(capabilities)?)).await {
@@ -77,9 +80,9 @@ impl<K: Hash + Eq> Planner<K> {
                 _ => self.device.closed().check()?,
             }
         }
-        let mut program = Program::new(self.device.capabilities());
+        let mut program = Program::new(capabilities.max_binding_bytes);
         record(&mut program)?;
-        Ok(program)
+        lower(&program, self.device.capabilities())
     }
 
     /// A buffer for each slot: the tightest in the pool, largest slots first, or else a new one.

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use super::metadata::{MAX_KEYS, Metadata};
 use super::reader::{HeaderReader, Stop};
-use crate::backend::webgpu::kernels::Packing;
-use crate::base::{Result, json};
+use crate::base::{Result, alternatives, json};
+use crate::formats::blocks::BlockType;
 use crate::formats::safetensors::{MAX_TENSORS, check_layout};
 use crate::formats::tensor_info::{StoredType, TensorInfo};
 use crate::tensor::DType;
@@ -101,7 +101,8 @@ impl GgufTensor {
 
     fn check(self, data_start: u64, alignment: u64) -> Result<TensorInfo> {
         let Self { shape, code, offset } = self;
-        let (stored, [unit, unit_bytes]) = stored_type(code)?;
+        let stored = stored_type(code)?;
+        let [unit, unit_bytes] = stored.unit();
         let cols = shape.last().copied().unwrap_or(1);
         ensure!(
             cols.is_multiple_of(unit),
@@ -124,27 +125,14 @@ impl GgufTensor {
     }
 }
 
-/// With the number of elements that are stored together, and their bytes.
-fn stored_type(code: u32) -> Result<(StoredType, [u64; 2])> {
+fn stored_type(code: u32) -> Result<StoredType> {
     let name = TYPE_NAMES.split(' ').nth(code as usize).filter(|name| *name != "-");
-    let dense = |dtype: DType| (StoredType::Dense(dtype), [1, dtype.size()]);
-    let packed = |packing: Packing, name| {
-        (StoredType::Packed(packing, name), [packing.unit(), packing.stored_unit_bytes()].map(u64::from))
-    };
-    Ok(match name {
-        Some("F32") => dense(DType::F32),
-        Some("F16") => dense(DType::F16),
-        Some("BF16") => dense(DType::Bf16),
-        Some(name @ "Q8_0") => packed(Packing::Q8_0, name),
-        Some(name @ "Q4_0") => packed(Packing::Q4_0, name),
-        Some(name @ "Q5_0") => packed(Packing::Q5_0, name),
-        Some(name @ "Q4_K") => packed(Packing::Q4_K, name),
-        Some(name @ "Q5_K") => packed(Packing::Q5_K, name),
-        Some(name @ "Q6_K") => packed(Packing::Q6_K, name),
-        _ => bail!(
-            UnsupportedModel,
-            "expected F32, F16, BF16, Q8_0, Q4_0, Q5_0, Q4_K, Q5_K or Q6_K, found {}",
-            name.map_or_else(|| format!("type {code}"), Into::into)
-        ),
-    })
+    let floats = [("F32", DType::F32), ("F16", DType::F16), ("BF16", DType::Bf16)];
+    let mut known = floats.map(|(name, dtype)| (name, StoredType::Dense(dtype))).to_vec();
+    known.extend(BlockType::ALL.map(|blocks| (blocks.name(), StoredType::Blocks(blocks))));
+    if let Some((_, stored)) = known.iter().find(|(known, _)| Some(*known) == name) {
+        return Ok(stored.clone());
+    }
+    let expected = alternatives(known.iter().map(|(name, _)| *name));
+    bail!(UnsupportedModel, "expected {expected}, found {}", name.map_or_else(|| format!("type {code}"), Into::into))
 }

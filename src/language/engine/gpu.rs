@@ -3,6 +3,7 @@
 use super::network::LanguageSpec;
 use super::session::{Generation, LanguageSession};
 use super::{Engine, GenerationJob, TokenListener};
+use crate::backend::Executor;
 use crate::base::Result;
 use crate::runtime::Retries;
 use crate::serve::Lease;
@@ -27,8 +28,8 @@ impl GpuEngine {
 
     /// The session on the runtime's present device, which is loaded if there is none.
     async fn session(&mut self, progress: &Progress) -> Result<&mut LanguageSession> {
-        let device = self.runtime.ready_device().await?;
-        let kept = self.session.take().filter(|session| *session.device() == device);
+        let executor = Executor::when_ready(&self.runtime).await?;
+        let kept = self.session.take().filter(|session| session.executor() == executor);
         let session = match kept {
             Some(session) => session,
             None => LanguageSession::load(&self.runtime, &self.spec, progress).await?,

@@ -1,9 +1,9 @@
 //! The keys and values of one sequence, in f16, in memory that follows its length.
 
-use crate::backend::webgpu::kernels::{Cursor, View};
+use crate::backend::Executor;
 use crate::base::Result;
-use crate::gpu::{Batch, Device};
 use crate::models::decoder::{DecoderConfig, Sequence};
+use crate::ops::{Cursor, View};
 use crate::runtime::{Runtime, Tensor};
 use crate::tensor::DType;
 
@@ -13,7 +13,7 @@ const SLACK: u32 = 8;
 /// Angles are made this many positions at a time, since wasm memory never shrinks.
 const ANGLE_ROWS: u32 = 4096;
 
-pub(super) struct KvCache {
+pub struct KvCache {
     capacity: u32,
     /// Each layer's keys, then its values: `[capacity, kv_heads * head_dim]`.
     tensors: Vec<Tensor>,
@@ -40,12 +40,10 @@ impl KvCache {
         Ok(Self { capacity, tensors, angles, long: false, tokens: Vec::new() })
     }
 
-    pub async fn allocate(&self, device: &Device, config: &DecoderConfig) -> Result<()> {
+    pub async fn allocate(&self, executor: &Executor, config: &DecoderConfig) -> Result<()> {
         let purpose = format!("a KV cache of {} tokens", self.capacity);
-        let buffers = self.tensors.iter().chain(&self.angles).map(|tensor| tensor.allocate(device, &purpose));
-        for buffer in buffers.collect::<Result<Vec<_>>>()? {
-            buffer.verify().await?;
-        }
+        let named: Vec<_> = self.tensors.iter().chain(&self.angles).map(|tensor| (tensor, purpose.as_str())).collect();
+        executor.allocate(&named).await?;
         self.write_angles(config, self.long)
     }
 
@@ -63,24 +61,21 @@ impl KvCache {
         for (rope, table) in config.ropes.iter().zip(&self.angles) {
             for first in (0..self.capacity).step_by(ANGLE_ROWS as usize) {
                 let angles = rope.angles_at(first..self.capacity.min(first + ANGLE_ROWS), long);
-                table.buffer()?.write(4 * u64::from(first) * u64::from(rope.width()), bytemuck::cast_slice(&angles))?;
+                table.write(4 * u64::from(first) * u64::from(rope.width()), &angles)?;
             }
         }
         Ok(())
     }
 
     /// Takes over the contents of `old`, as far as they fit.
-    pub fn inherit(&mut self, old: &Self, device: &Device, config: &DecoderConfig) -> Result<()> {
+    pub fn inherit(&mut self, old: &Self, executor: &Executor, config: &DecoderConfig) -> Result<()> {
         self.set_long(config, old.long)?;
         if old.capacity == 0 {
             return Ok(());
         }
-        let mut batch = Batch::new(device)?;
-        for (from, to) in old.tensors.iter().zip(&self.tensors) {
-            batch.copy(from.buffer()?, 0, to.buffer()?, 0, from.byte_length().min(to.byte_length()))?;
-        }
-        let copied = batch.submit();
-        self.tensors.iter().try_for_each(|tensor| tensor.buffer().map(|buffer| buffer.depend_on(copied.clone())))?;
+        let mut commands = executor.commands()?;
+        old.tensors.iter().zip(&self.tensors).try_for_each(|(from, to)| commands.copy(from, to))?;
+        commands.submit(&self.tensors)?;
         self.tokens = old.tokens.iter().copied().take(self.capacity as usize).collect();
         Ok(())
     }

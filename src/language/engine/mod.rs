@@ -3,12 +3,11 @@
 mod gpu;
 mod kv_cache;
 mod network;
-mod ring;
 mod sampler;
 mod session;
 
 pub use gpu::GpuEngine;
-pub use network::LanguageSpec;
+pub use network::{LanguageSpec, Network, PREFILL_CHUNK, Step};
 
 use crate::base::Result;
 

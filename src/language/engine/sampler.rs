@@ -1,19 +1,19 @@
 //! The tensors that the sampling kernel reads and writes.
 
 use super::{Sampled, Sampling};
-use crate::backend::webgpu::kernels::{Adjustments, REPORT_BYTES, Sampler, SamplerSettings};
+use crate::backend::Executor;
 use crate::base::Result;
+use crate::ops::{Adjustments, REPORT_WORDS, Sampler, SamplerSettings};
 use crate::runtime::{Runtime, Tensor};
 use crate::tensor::DType;
 use crate::{bail, ensure};
 
-const SETTINGS_BYTES: u32 = size_of::<SamplerSettings>() as u32;
 /// Below this a temperature is greedy in effect, and dividing by it could overflow.
 const MIN_TEMPERATURE: f32 = 1e-6;
 /// The kernel draws nothing this far below the best scaled score.
 const FULL_REACH: f32 = 32.0;
 
-pub(super) struct SamplerState {
+pub struct SamplerState {
     vocab_size: u32,
     settings: Tensor,
     adjustments: Adjustments,
@@ -21,24 +21,27 @@ pub(super) struct SamplerState {
 }
 
 impl SamplerState {
-    pub fn new(runtime: &Runtime, vocab_size: u32) -> Result<Self> {
-        let words = |count: u32| runtime.zeros(&[count], DType::U32, "the sampler");
+    pub fn declare(runtime: &Runtime, vocab_size: u32) -> Result<Self> {
+        let words = |count: u32| runtime.deferred(&[count], DType::U32);
         Ok(Self {
             vocab_size,
-            settings: words(SETTINGS_BYTES / 4 + vocab_size.div_ceil(32))?,
-            adjustments: Adjustments { bias: words(vocab_size)?, history: words(vocab_size)? },
-            report: words(REPORT_BYTES as u32 / 4)?,
+            settings: words(SamplerSettings::WORDS + vocab_size.div_ceil(32))?,
+            adjustments: Adjustments {
+                bias: runtime.deferred(&[vocab_size], DType::F32)?,
+                history: words(vocab_size)?,
+            },
+            report: words(REPORT_WORDS)?,
         })
     }
 
-    /// Fails if memory was lacking for the tensors that no plan of a load binds.
-    pub async fn verify(&self) -> Result<()> {
-        self.adjustments.bias.buffer()?.verify().await?;
-        self.adjustments.history.buffer()?.verify().await
+    pub async fn allocate(&self, executor: &Executor) -> Result<()> {
+        let Self { settings, adjustments: Adjustments { bias, history }, report, .. } = self;
+        executor.allocate(&[settings, bias, history, report].map(|tensor| (tensor, "the sampler"))).await
     }
 
-    pub fn operands(&self, adjusted: bool) -> Sampler<'_> {
-        Sampler { settings: &self.settings, adjustments: adjusted.then_some(&self.adjustments), report: &self.report }
+    pub fn operands(&self, adjusted: bool) -> Sampler {
+        let adjustments = adjusted.then(|| self.adjustments.clone());
+        Sampler { settings: self.settings.clone(), adjustments, report: self.report.clone() }
     }
 
     /// Prepares for a reply that has come as far as `reply`. Returns whether the kernel needs the adjustments.
@@ -57,7 +60,7 @@ impl SamplerState {
             frequency_penalty,
             masked: masked.into(),
         };
-        self.settings.buffer()?.write(0, bytemuck::bytes_of(&settings))?;
+        self.settings.write(0, &[settings])?;
 
         let penalised = repetition_penalty != 1.0 || presence_penalty != 0.0 || frequency_penalty != 0.0;
         if !penalised && !masked && sampling.logit_bias.is_empty() {
@@ -72,7 +75,7 @@ impl SamplerState {
 
     pub fn set_mask(&self, mut mask: Vec<u32>) -> Result<()> {
         mask.resize(self.vocab_size.div_ceil(32) as usize, 0);
-        self.settings.buffer()?.write(SETTINGS_BYTES.into(), bytemuck::cast_slice(&mask))
+        self.settings.write(size_of::<SamplerSettings>() as u64, &mask)
     }
 
     /// Reads what the kernel wrote to `report`.
@@ -97,6 +100,6 @@ impl SamplerState {
                 *word = merge(*word, item);
             }
         }
-        tensor.buffer()?.write(0, bytemuck::cast_slice(&words))
+        tensor.write(0, &words)
     }
 }

@@ -2,9 +2,9 @@
 
 use super::families;
 use super::rope::Rope;
-use crate::backend::webgpu::kernels::{Activation, HeadShape, Pairing};
 use crate::base::Result;
 use crate::models::config::Config;
+use crate::ops::{Activation, HeadShape, Pairing};
 
 /// Which modules a layer has, and what the checkpoint calls them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -4,9 +4,9 @@ use serde_json::{Value, json};
 
 use super::config::{DecoderConfig, LayerAttention, Layout};
 use super::rope::{Rope, RopeFields};
-use crate::backend::webgpu::kernels::{HeadShape, Pairing};
 use crate::base::Result;
 use crate::models::config::Config;
+use crate::ops::{HeadShape, Pairing};
 
 const FAMILIES: &str = "llama, mistral, qwen2, qwen3, phi3, gemma3, gemma3_text, smollm3 or gpt2";
 

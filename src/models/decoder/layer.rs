@@ -1,12 +1,12 @@
 //! One decoder layer: attention, then an MLP, each added to the residual stream.
 
 use super::config::{DecoderConfig, LayerAttention, Layout};
-use crate::backend::webgpu::kernels::{
+use crate::base::Result;
+use crate::nn::{Projection, WeightScope};
+use crate::ops::{
     Activation, Attention, Cursor, HeadNorm, HeadShape, Heads, Linear, Mask, Norm, Output, Pairing, Program, Rotation,
     View,
 };
-use crate::base::Result;
-use crate::nn::{Projection, WeightScope};
 
 pub struct DecoderLayer {
     shape: HeadShape,
@@ -40,7 +40,7 @@ struct Branch {
 }
 
 impl Branch {
-    fn entry(&self) -> Linear<'_> {
+    fn entry(&self) -> Linear {
         self.input.linear(Some(&self.norm))
     }
 
@@ -135,20 +135,20 @@ impl DecoderLayer {
             norm: self.head_norm.clone(),
             rotation: sequence.angles.clone().map(|angles| Rotation { angles, pairing: self.pairing }),
             keys_and_values: Some((sequence.keys.clone(), sequence.values.clone())),
-            cursor: sequence.cursor,
+            cursor: sequence.cursor.cloned(),
         };
         program.project_heads(x, &self.attention.entry(), &heads)
     }
 
     /// The second half, which the last layer needs for the last row alone.
     pub fn attend_and_mlp(&self, program: &mut Program, x: &View, queries: &View, sequence: &Sequence) -> Result<()> {
-        let causal = Mask::Causal { cursor: sequence.cursor, window: self.kind.window };
+        let causal = Mask::Causal { cursor: sequence.cursor.cloned(), window: self.kind.window };
         let attention = Attention {
             shape: self.shape,
-            keys: &sequence.keys,
-            values: &sequence.values,
+            keys: sequence.keys.clone(),
+            values: sequence.values.clone(),
             scale: self.kind.scale,
-            mask: sequence.ranges.map_or(causal, Mask::Ranges),
+            mask: sequence.ranges.cloned().map_or(causal, Mask::Ranges),
         };
         let mixed = program.attention(queries, &attention, Output::New)?;
         self.attention.add(program, &mixed, x)?;

@@ -11,9 +11,9 @@ pub use config::{DecoderConfig, LayerAttention, Layout};
 pub use layer::{DecoderLayer, Sequence};
 pub use rope::Rope;
 
-use crate::backend::webgpu::kernels::{Cursor, Ids, Linear, Matrix, Norm, Output, Program, View};
 use crate::base::Result;
 use crate::nn::WeightScope;
+use crate::ops::{Cursor, Ids, Linear, Matrix, Norm, Output, Program, View};
 use crate::weights::WeightLoader;
 
 /// What a checkpoint calls the modules around the layers.
@@ -74,13 +74,13 @@ impl Decoder {
 
     /// `tokens [1, rows]` to the residual stream `[rows, hidden]`, which each layer then adds to.
     pub fn embed(&self, program: &mut Program, tokens: &View, output: Output) -> Result<View> {
-        program.embed(&self.embedding, Ids::Each(tokens), self.embedding_scale, output)
+        program.embed(&self.embedding, Ids::Each(tokens.clone()), self.embedding_scale, output)
     }
 
     /// Adds the positions from the cursor's on to `x`, in a family that has learnt a table of them.
     pub fn add_positions(&self, program: &mut Program, x: &View, cursor: &Cursor) -> Result<()> {
         let Some(table) = &self.positions else { return Ok(()) };
-        program.embed(table, Ids::From { first: &cursor.position()?, count: x.rows() }, 1.0, Output::Onto(x)).map(drop)
+        program.embed(table, Ids::From { first: cursor.position()?, count: x.rows() }, 1.0, Output::Onto(x)).map(drop)
     }
 
     pub fn layers(&self) -> &[DecoderLayer] {

@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
-use crate::backend::webgpu::kernels::{Activation, HeadShape};
 use crate::base::Result;
 use crate::models::config::Config;
+use crate::ops::{Activation, HeadShape};
 
 const FAMILIES: [&str; 3] = ["bert", "roberta", "xlm-roberta"];
 

@@ -4,11 +4,9 @@ mod config;
 
 pub use config::EncoderConfig;
 
-use crate::backend::webgpu::kernels::{
-    Activation, Attention, HeadShape, Ids, Linear, Mask, Matrix, Norm, Output, Program, View,
-};
 use crate::base::Result;
 use crate::nn::{Projection, WeightScope};
+use crate::ops::{Activation, Attention, HeadShape, Ids, Linear, Mask, Matrix, Norm, Output, Program, View};
 use crate::weights::WeightLoader;
 
 pub struct Encoder {
@@ -45,9 +43,9 @@ impl Encoder {
     /// Writes each token's last hidden state to `states [rows, hidden]`.
     pub fn forward(&self, program: &mut Program, input: &EncoderInput, states: &View) -> Result<()> {
         let [tokens, positions, token_types] = &self.tables;
-        let mut sum = program.embed(tokens, Ids::Each(&input.tokens), 1.0, Output::New)?;
-        program.embed(positions, Ids::Each(&input.positions), 1.0, Output::Onto(&sum))?;
-        program.embed(token_types, Ids::Each(&input.token_types), 1.0, Output::Onto(&sum))?;
+        let mut sum = program.embed(tokens, Ids::Each(input.tokens.clone()), 1.0, Output::New)?;
+        program.embed(positions, Ids::Each(input.positions.clone()), 1.0, Output::Onto(&sum))?;
+        program.embed(token_types, Ids::Each(input.token_types.clone()), 1.0, Output::Onto(&sum))?;
         // Each sum is normalised before its next use, and the last one into the result.
         let mut norm = &self.norm;
         for layer in &self.layers {
@@ -92,10 +90,10 @@ impl EncoderLayer {
         let third = |index| joint.slice_cols(index * x.cols(), x.cols());
         let attention = Attention {
             shape: self.shape,
-            keys: &third(1)?,
-            values: &third(2)?,
+            keys: third(1)?,
+            values: third(2)?,
             scale: (self.shape.head_dim as f32).sqrt().recip(),
-            mask: Mask::Ranges(ranges),
+            mask: Mask::Ranges(ranges.clone()),
         };
         let mixed = program.attention(&third(0)?, &attention, Output::New)?;
         program.linear(&mixed, &self.attention_out.linear(None), Output::Onto(x))?;

@@ -3,10 +3,10 @@
 use std::ops::Range;
 
 use super::config::TransformerConfig;
-use crate::backend::webgpu::kernels::{
+use crate::base::Result;
+use crate::ops::{
     Attention, HeadNorm, HeadShape, Heads, Linear, Mask, Matrix, Output, Pairing, Program, Rotation, View,
 };
-use crate::base::Result;
 
 /// The weights that make queries, keys and values.
 pub(super) struct QkvProjection {
@@ -72,7 +72,13 @@ impl<'a> JointAttention<'a> {
         let scale = (self.config.head_dim as f32).sqrt().recip();
         for group in &self.groups {
             let HeadGroup { heads, keys, values } = group;
-            let attention = Attention { shape: self.shape(heads), keys, values, scale, mask: Mask::All };
+            let attention = Attention {
+                shape: self.shape(heads),
+                keys: keys.clone(),
+                values: values.clone(),
+                scale,
+                mask: Mask::All,
+            };
             let output = self.columns(result, group)?;
             program.attention(&self.columns(queries, group)?, &attention, Output::Into(&output))?;
         }

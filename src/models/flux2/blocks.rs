@@ -2,8 +2,8 @@
 
 use super::attention::{JointAttention, QkvProjection};
 use super::config::TransformerConfig;
-use crate::backend::webgpu::kernels::{Activation, HeadNorm, Linear, Matrix, Norm, Output, Program, View};
 use crate::base::Result;
+use crate::ops::{Activation, HeadNorm, Linear, Matrix, Norm, Output, Program, View};
 use crate::weights::{Rows, WeightLoader};
 
 /// Consecutive tokens of the residual stream.
@@ -42,7 +42,7 @@ fn gate_up(config: &TransformerConfig, weights: &mut WeightLoader, name: &str, b
     weights.gated(Rows::slice(name, total, before..middle), Rows::slice(name, total, middle..total), config.width())
 }
 
-fn swiglu(weight: &Matrix) -> Linear<'_> {
+fn swiglu(weight: &Matrix) -> Linear {
     Linear { activation: Activation::Silu, ..Linear::new(weight) }
 }
 

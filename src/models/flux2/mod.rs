@@ -12,8 +12,8 @@ pub use text::{TextEncoder, TextEncoderInput};
 
 use self::attention::JointAttention;
 use self::blocks::{DoubleBlock, Modulation, SingleBlock, TokenBlock, matrix};
-use crate::backend::webgpu::kernels::{Activation, Linear, Matrix, Norm, Output, Program, View};
 use crate::base::Result;
+use crate::ops::{Activation, Linear, Matrix, Norm, Output, Program, View};
 use crate::weights::{Rows, WeightLoader};
 
 /// The layers that turn the noise level into modulations, each with how many vectors it gives.

@@ -1,9 +1,9 @@
 //! The prompt's encoder: a language model, stopped early.
 
-use crate::backend::webgpu::kernels::{Output, Program, View};
 use crate::base::Result;
 use crate::ensure;
 use crate::models::decoder::{Decoder, DecoderConfig, Sequence};
+use crate::ops::{Output, Program, View};
 use crate::weights::WeightLoader;
 
 /// The hidden states after these many layers are joined.

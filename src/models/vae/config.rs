@@ -1,8 +1,8 @@
 //! The sizes of FLUX.2's autoencoder, read from diffusers' config.
 
-use crate::backend::webgpu::kernels::Activation;
 use crate::base::Result;
 use crate::models::config::Config;
+use crate::ops::Activation;
 
 const MAX_STAGES: usize = 6;
 const MAX_CHANNELS: u32 = 4096;

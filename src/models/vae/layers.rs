@@ -1,10 +1,10 @@
 //! The layers that the encoder and the decoder are lists of.
 
 use super::config::VaeConfig;
-use crate::backend::webgpu::kernels::{
+use crate::base::Result;
+use crate::ops::{
     Activation, Attention, GroupNorm, HeadShape, Linear, Mask, Matrix, Output, Picture, Program, Resample, View, Window,
 };
-use crate::base::Result;
 use crate::weights::{Rows, WeightLoader};
 
 const NORM_EPS: f32 = 1e-6;
@@ -21,7 +21,7 @@ pub(super) struct Affine {
 }
 
 impl Affine {
-    fn linear(&self) -> Linear<'_> {
+    fn linear(&self) -> Linear {
         Linear { bias: Some(self.bias.clone()), ..Linear::new(&self.weight) }
     }
 }
@@ -71,7 +71,7 @@ fn attend(program: &mut Program, x: &Picture, norm: &GroupNorm, qkv: &[Affine; 3
         }
     }
     let (shape, scale) = (HeadShape { heads: 1, kv_heads: 1, head_dim: channels }, (channels as f32).sqrt().recip());
-    let attention = Attention { shape, keys: &keys, values: &values, scale, mask: Mask::All };
+    let attention = Attention { shape, keys, values, scale, mask: Mask::All };
     for (queries, rows) in waiting {
         let mixed = program.attention(&queries, &attention, Output::New)?;
         program.linear(&mixed, &out.linear(), Output::Onto(&rows))?;

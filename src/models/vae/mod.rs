@@ -6,8 +6,8 @@ mod layers;
 pub use config::VaeConfig;
 
 use self::layers::{Stack, VaeLayer};
-use crate::backend::webgpu::kernels::{Output, Picture, Program, Resample, View};
 use crate::base::Result;
+use crate::ops::{Output, Picture, Program, Resample, View};
 use crate::runtime::Tensor;
 use crate::weights::WeightLoader;
 

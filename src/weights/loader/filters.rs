@@ -1,13 +1,11 @@
 //! The filters of a convolution, as the matrix that multiplies its patches.
 
-use js_sys::Uint8Array;
-
 use super::{Elements, WeightLoader, float_type};
-use crate::backend::webgpu::kernels::{Matrix, MatrixPart};
 use crate::base::Result;
+use crate::ops::{Matrix, MatrixPart};
 use crate::weights::rows;
-use crate::weights::transform::Transform;
-use crate::weights::upload::{Piece, UploadTarget};
+use crate::weights::transform::{Bytes, TensorWriter, Transform};
+use crate::weights::upload::Piece;
 
 impl WeightLoader {
     /// A stored `[outputs, inputs, side, side]` as rows of `[side, side, inputs]`. It keeps the stored type.
@@ -44,10 +42,10 @@ impl Transform for ChannelsLast {
         (self.inputs * self.taps * self.size) as u64
     }
 
-    fn apply(&self, offset: u64, stored: &Uint8Array, target: &UploadTarget) -> Result<()> {
-        let stored = stored.to_vec();
+    fn apply(&self, offset: u64, stored: Bytes, target: &dyn TensorWriter) -> Result<()> {
+        let stored = stored.in_wasm();
         let reordered = if self.size == 2 { self.transpose::<2>(&stored) } else { self.transpose::<4>(&stored) };
-        target.write_js(offset, &reordered.as_slice().into())
+        target.write(offset, Bytes::Wasm(&reordered))
     }
 }
 

@@ -1,9 +1,8 @@
 //! Declares matrices: chooses their formats, and splits them into parts.
 
-use super::{Elements, WeightLoader, float_type, sum};
-use crate::backend::webgpu::kernels::{Matrix, MatrixPart, Packing, WeightFormat};
+use super::{Elements, WeightLoader, not_floats, sum};
 use crate::base::Result;
-use crate::formats::StoredType;
+use crate::ops::{Matrix, MatrixPart, Packing, WeightFormat};
 use crate::tensor::DType;
 use crate::weights::packer::Quantize;
 use crate::weights::rows::{self, Rows};
@@ -89,14 +88,7 @@ impl WeightLoader {
 
     pub(super) fn stored_format(&self, name: &str) -> Result<WeightFormat> {
         let info = &self.index.get(name)?.1;
-        if let StoredType::Packed(packing, _) = info.stored {
-            return Ok(WeightFormat::Packed(packing));
-        }
-        Ok(match float_type(name, info)? {
-            DType::Bf16 => WeightFormat::Bf16,
-            DType::F16 => WeightFormat::F16,
-            _ => WeightFormat::F32,
-        })
+        WeightFormat::keeping(&info.stored).ok_or_else(|| not_floats(name, info))
     }
 
     fn declare_part(&mut self, stack: Vec<Rows>, cols: u32, format: WeightFormat) -> Result<MatrixPart> {
@@ -123,9 +115,9 @@ impl WeightLoader {
     fn declare_packed(&mut self, part: &MatrixPart, stack: &[Rows], cols: u32, contents: Vec<Elements>) -> Result<()> {
         let (mut pieces, mut first_row) = (Vec::new(), 0);
         for rows in stack {
-            let ((file, info), stored) = (self.index.get(&rows.name)?, self.stored_format(&rows.name)?);
-            let start_of = |row: u32| info.bytes.start + u64::from(row) * stored.stored_row_bytes(cols);
-            let transform = Box::new(self.packer.pack(stored, [rows.count(), cols], part, first_row));
+            let (file, info) = self.index.get(&rows.name)?;
+            let start_of = |row: u32| info.bytes.start + u64::from(row) * info.stored.row_bytes(cols);
+            let transform = Box::new(self.packer.pack(&info.stored, [rows.count(), cols], part, first_row));
             let bytes = start_of(rows.range.start)..start_of(rows.range.end);
             pieces.push((file.clone(), Piece { bytes, target: self.targets.len(), transform }));
             first_row += rows.count();

@@ -7,8 +7,8 @@ use wasm_bindgen_test::wasm_bindgen_test;
 use web_sys::Blob;
 
 use super::*;
-use crate::backend::webgpu::kernels::MatrixPart;
 use crate::base::Code;
+use crate::ops::MatrixPart;
 use crate::runtime::RuntimeOptions;
 use crate::source::{Checkpoint, Source, SourceOptions};
 use crate::weights::rows::Rows;
@@ -55,7 +55,7 @@ async fn index_of(tensors: &[Stored], padding: usize) -> TensorIndex {
 }
 
 async fn values(tensor: &Tensor) -> Vec<f32> {
-    let bytes = tensor.buffer().unwrap().read(0, tensor.byte_length()).await.unwrap().to_vec();
+    let bytes = tensor.read(tensor.byte_length()).unwrap().await.unwrap().to_vec();
     match tensor.dtype() {
         DType::Bf16 => bytes.as_chunks().0.iter().map(|bytes| bf16::from_le_bytes(*bytes).into()).collect(),
         DType::F16 => bytes.as_chunks().0.iter().map(|bytes| f16::from_le_bytes(*bytes).into()).collect(),

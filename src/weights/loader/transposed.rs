@@ -1,17 +1,15 @@
 //! Matrices that are stored as `[cols, rows]`.
 
-use js_sys::Uint8Array;
-
 use super::{WeightLoader, float_type};
-use crate::backend::webgpu::kernels::Matrix;
 use crate::base::Result;
 use crate::base::ranges::Span;
 use crate::ensure;
 use crate::formats::TensorInfo;
+use crate::ops::Matrix;
 use crate::source::TensorIndex;
 use crate::weights::rows::Rows;
-use crate::weights::transform::Transform;
-use crate::weights::upload::{Piece, UploadTarget};
+use crate::weights::transform::{Bytes, TensorWriter, Transform};
+use crate::weights::upload::Piece;
 
 /// Such a tensor passes through wasm memory whole. The largest of GPT-2 XL takes 41 MB.
 const MAX_BYTES: u64 = 256 << 20;
@@ -74,13 +72,13 @@ impl Transform for Transpose {
         (self.rows * self.cols * self.size) as u64
     }
 
-    fn apply(&self, _offset: u64, stored: &Uint8Array, target: &UploadTarget) -> Result<()> {
-        let stored = stored.to_vec();
+    fn apply(&self, _offset: u64, stored: Bytes, target: &dyn TensorWriter) -> Result<()> {
+        let stored = stored.in_wasm();
         let slab = SLAB_BYTES.next_multiple_of(self.then.unit() * self.size as u64);
         for start in self.span.clone().step_by(slab as usize) {
             let span = start..self.span.end.min(start + slab);
             let bytes = if self.size == 2 { self.gather::<2>(&stored, span) } else { self.gather::<4>(&stored, span) };
-            self.then.apply(start - self.span.start, &bytes.as_slice().into(), target)?;
+            self.then.apply(start - self.span.start, Bytes::Wasm(&bytes), target)?;
         }
         Ok(())
     }

@@ -1,0 +1,56 @@
+//! RoPE and the write to the KV cache: in the epilogue of the projection where that is possible, or else after it.
+
+use super::Lowered;
+use crate::backend::webgpu::launch::{Launch, kernel};
+use crate::base::Result;
+use crate::ops::{Activation, Heads, Linear, LinearOp, Pairing, ProjectHeadsOp, SplitHeadsOp, View};
+
+impl Lowered {
+    pub(super) fn split_heads(&mut self, SplitHeadsOp { joint, heads, queries }: &SplitHeadsOp) {
+        let launch = self
+            .reducing(operands(heads, queries).running(kernel!("split_heads")), heads.shape.head_dim / 4)
+            .view("x", joint)
+            .optional("HEAD_NORM", heads.norm.as_ref(), |launch, norm| {
+                launch.view("gain", &norm.gains).float("eps", norm.eps)
+            })
+            .param("rows", joint.rows())
+            .flat_grid(joint.rows() * (heads.shape.heads + 2 * heads.shape.kv_heads));
+        self.push(launch);
+    }
+
+    pub(super) fn project_heads(&mut self, op: &ProjectHeadsOp) -> Result<()> {
+        let ProjectHeadsOp { x, linear, precision, heads, queries } = op;
+        let weight = &linear.weight;
+        let plain = !weight.gated && linear.activation == Activation::Identity && linear.scales.is_none();
+        let whole_heads = weight.parts.iter().all(|part| part.rows.is_multiple_of(heads.shape.head_dim));
+        // A head's norm needs the whole head, which no one thread of a matmul has.
+        if heads.norm.is_some() || !plain || !whole_heads {
+            let joint = self.temporary([x.rows(), weight.outputs()])?;
+            let result = joint.clone().into();
+            self.linear(&LinearOp { x: x.clone(), linear: linear.clone(), precision: *precision, result })?;
+            self.split_heads(&SplitHeadsOp { joint, heads: heads.clone(), queries: queries.clone() });
+            return Ok(());
+        }
+        let epilogue = operands(heads, queries).flag("TO_HEADS", true);
+        // A norm's gain beside a bias and the angles would be a ninth binding, where devices need allow only eight.
+        if let (Some(norm), Some(_), Some(_)) = (&linear.norm, &linear.bias, &heads.rotation) {
+            let normed = self.normed(x, norm)?;
+            return self.matmuls(&normed, &Linear { norm: None, ..linear.clone() }, *precision, epilogue);
+        }
+        self.matmuls(x, linear, *precision, epilogue)
+    }
+}
+
+/// For `#include head_pairs` and `#include heads`.
+fn operands(heads: &Heads, queries: &View) -> Launch {
+    let rotation = heads.rotation.as_ref();
+    (Launch::default().head_shape(heads.shape))
+        .constant("ROTARY_DIM", rotation.map_or(0, |rotation| rotation.angles.cols()))
+        .flag("ROTATE_HALVES", rotation.is_some_and(|rotation| rotation.pairing == Pairing::Halves))
+        .output("queries", queries)
+        .optional("KEYS", heads.keys_and_values.as_ref(), |launch, (keys, values)| {
+            launch.output("keys", keys).output("values", values)
+        })
+        .optional("ROTATES", rotation, |launch, rotation| launch.view("angles", &rotation.angles))
+        .cursor(heads.cursor.as_ref())
+}

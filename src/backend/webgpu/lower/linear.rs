@@ -1,0 +1,59 @@
+//! A linear layer as its norm, a matmul for each part of its weight, and the epilogue that they share.
+
+use super::Lowered;
+use super::matmul::Matmul;
+use crate::backend::webgpu::launch::Launch;
+use crate::base::Result;
+use crate::ops::{Linear, LinearOp, Norm, NormOp, Precision, View};
+
+impl Lowered {
+    pub(super) fn linear(&mut self, LinearOp { x, linear, precision, result }: &LinearOp) -> Result<()> {
+        let epilogue = (Launch::default().flag("TO_HEADS", false).activation(linear.activation))
+            .optional("SCALED", linear.scales.as_ref(), |launch, scales| launch.view("scales", scales))
+            .result(result);
+        self.matmuls(x, linear, *precision, epilogue)
+    }
+
+    /// Multiplies `x` by each part of the weight. `epilogue` binds where the sums go.
+    ///
+    /// The kernels that read whole rows of `x` apply a plain RMS norm on the way. The tiled ones see only some columns
+    /// at a time, so for them the norm is a launch of its own.
+    pub(super) fn matmuls(&mut self, x: &View, linear: &Linear, precision: Precision, epilogue: Launch) -> Result<()> {
+        let (weight, rows) = (&linear.weight, x.rows());
+        let tiled = rows > 1 && !self.capabilities.software;
+        let fused = linear.norm.as_ref().filter(|_| !tiled).and_then(|norm| Some((plain_gain(norm)?, norm.eps)));
+        let x = match &linear.norm {
+            Some(norm) if fused.is_none() => &self.normed(x, norm)?,
+            _ => x,
+        };
+        let epilogue = epilogue
+            .flag("GATED", weight.gated)
+            .optional("BIAS", linear.bias.as_ref(), |launch, bias| launch.view("bias", bias))
+            .param("rows", rows)
+            .param("outputs", weight.outputs());
+
+        for (first, part) in weight.placed_parts() {
+            let epilogue = epilogue.clone().param("first", first).param("weight_rows", part.rows);
+            let matmul = Matmul { x, weight, part, epilogue };
+            if !tiled {
+                self.row_by_row(&matmul, fused);
+            } else if precision == Precision::F16Operands && self.suits_subgroup_matrices(&matmul) {
+                self.on_subgroup_matrices(&matmul)?;
+            } else {
+                self.tiled(&matmul)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn normed(&mut self, x: &View, norm: &Norm) -> Result<View> {
+        let normed = self.temporary(x.shape())?;
+        self.norm(&NormOp { x: x.clone(), norm: norm.clone(), result: normed.clone().into() });
+        Ok(normed)
+    }
+}
+
+/// The gain of an RMS norm that has nothing else to it.
+fn plain_gain(norm: &Norm) -> Option<&View> {
+    norm.gain.as_ref().filter(|_| !norm.centred && norm.shift.is_none() && norm.gain_base == 0.0)
+}

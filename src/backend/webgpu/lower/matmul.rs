@@ -1,0 +1,136 @@
+//! Which kernel multiplies by a weight matrix, and with what geometry.
+
+use super::Lowered;
+use crate::backend::webgpu::launch::{Launch, kernel};
+use crate::base::Result;
+use crate::ops::{Matrix, MatrixPart, Memory, View, WeightFormat};
+
+/// Workgroups that keep a large GPU busy. A matmul with fewer tiles is split along its inputs.
+const BUSY_WORKGROUPS: u32 = 512;
+/// The fewest input columns that are worth a split of their own.
+const MIN_SPAN: u32 = 128;
+/// Up to this many rows, reading the weights takes longer than multiplying by them.
+pub(super) const FEW_ROWS: u32 = 96;
+/// The outputs of a tile, and the threads that make it.
+const TILE_COLS: u32 = 128;
+const THREADS: u32 = 128;
+/// The input columns that a tile stages at once, where workgroup memory allows. Otherwise it is half.
+const DEPTH: u32 = 32;
+
+/// The matmul of `x` with one part of a weight.
+pub(super) struct Matmul<'a> {
+    pub x: &'a View,
+    pub weight: &'a Matrix,
+    pub part: &'a MatrixPart,
+    /// The operands of `epilogue.wgsl`.
+    pub epilogue: Launch,
+}
+
+/// Sums that wait for `matmul_merge.wgsl`: `splits` matrices of `shape`.
+pub(super) struct Partials {
+    pub memory: Memory,
+    pub splits: u32,
+    pub shape: [u32; 2],
+}
+
+impl Partials {
+    pub fn bind(&self, launch: Launch) -> Launch {
+        let [rows, cols] = self.shape;
+        launch.bind("partials", self.memory.clone()).param("split_stride", rows * cols).param("row_stride", cols)
+    }
+}
+
+impl Matmul<'_> {
+    pub fn size(&self) -> [u32; 3] {
+        [self.x.rows(), self.part.rows, self.weight.cols]
+    }
+
+    pub fn reads_whole_octets(&self) -> bool {
+        self.weight.cols.is_multiple_of(8)
+    }
+
+    /// A launch that reads both operands and runs the epilogue.
+    fn launch(&self) -> Launch {
+        let launch = self.epilogue.clone().weights(self.weight, self.part);
+        launch.input("x", self.x, self.reads_whole_octets()).costing(self.size())
+    }
+
+    pub fn merge(&self, partials: &Partials, divisors: Option<Memory>) -> Launch {
+        (partials.bind(self.epilogue.clone().running(kernel!("matmul_merge"))))
+            .optional("DIVIDED", divisors, |launch, divisors| launch.bind("divisors", divisors))
+            .param("splits", partials.splits)
+            .threads(self.x.rows() * self.part.rows.div_ceil(2))
+    }
+}
+
+impl Lowered {
+    /// One launch whose threads read whole rows of `x`, and so can apply the `gain` and `eps` of an RMS norm.
+    pub(super) fn row_by_row(&mut self, matmul: &Matmul, norm: Option<(&View, f32)>) {
+        let launch = matmul.launch().optional("NORM", norm, |launch, (gain, eps)| {
+            launch.input("gain", gain, matmul.reads_whole_octets()).float("eps", eps)
+        });
+        self.push(if self.capabilities.software { direct(launch, matmul) } else { self.matvec(launch, matmul) });
+    }
+
+    fn matvec(&self, launch: Launch, matmul: &Matmul) -> Launch {
+        let [_, outputs, cols] = matmul.size();
+        // Packed rows have whole blocks, and an octet of them is too short a load to keep memory busy.
+        let octets = if matches!(matmul.part.format, WeightFormat::Packed(_)) { 2 } else { 1 };
+        let threads = (cols / 32).clamp(64, 256 / octets).next_power_of_two();
+        (launch.running(kernel!("matvec")).reducing(threads, self.capabilities))
+            .constant("OCTETS", octets)
+            .flat_grid(outputs.div_ceil(4))
+    }
+
+    /// Tiles of the result through workgroup memory. When they are too few to fill a GPU, the input columns are split
+    /// among workgroups too, and a second launch adds the splits up and runs the epilogue.
+    pub(super) fn tiled(&mut self, matmul: &Matmul) -> Result<()> {
+        let [rows, outputs, cols] = matmul.size();
+        let tile_rows = if rows <= FEW_ROWS { 32 } else { 64 };
+        let roomy = 4 * DEPTH * (tile_rows + TILE_COLS) <= self.capabilities.workgroup_bytes;
+        let depth = if roomy { DEPTH } else { DEPTH / 2 };
+        let tiles = [rows.div_ceil(tile_rows), outputs.div_ceil(TILE_COLS)];
+        let shape = [rows, outputs.next_multiple_of(2)];
+        let span = self.span(tiles, shape, cols);
+        let splits = cols.div_ceil(span);
+        let launch = (matmul.launch().running(kernel!("matmul")))
+            .constant("ROWS", tile_rows / 8)
+            .constant("QUADS_DEEP", depth / 4)
+            // Unrolling pays only for the deep tile, and compiles slowly.
+            .flag("ROLLED", !roomy)
+            .constant("UNROLLED", if roomy { depth / 4 } else { 1 })
+            .constant("X_LOADS", tile_rows * depth / 4 / THREADS)
+            .constant("W_LOADS", TILE_COLS * depth / 8 / THREADS)
+            .flag("SPLIT", splits > 1)
+            .param("span", span)
+            .grid([tiles[0], tiles[1], splits]);
+        if splits == 1 {
+            self.push(launch);
+            return Ok(());
+        }
+        let partials = self.partials(splits, shape)?;
+        self.push(partials.bind(launch));
+        self.push(matmul.merge(&partials, None));
+        Ok(())
+    }
+
+    /// How many of the `cols` input columns each split covers, for a grid of `tiles` whose sums have `shape`.
+    pub(super) fn span(&self, tiles: [u32; 2], shape: [u32; 2], cols: u32) -> u32 {
+        let bindable = self.capabilities.max_binding_bytes / (4 * u64::from(shape[0]) * u64::from(shape[1]));
+        let wanted = BUSY_WORKGROUPS.div_ceil(tiles[0].saturating_mul(tiles[1])).min(bindable as u32);
+        cols.div_ceil(wanted.clamp(1, cols.div_ceil(MIN_SPAN))).next_multiple_of(DEPTH)
+    }
+
+    pub(super) fn partials(&mut self, splits: u32, shape: [u32; 2]) -> Result<Partials> {
+        Ok(Partials { memory: self.temporary([splits * shape[0], shape[1]])?.memory().clone(), splits, shape })
+    }
+}
+
+fn direct(launch: Launch, matmul: &Matmul) -> Launch {
+    let [rows, outputs, _] = matmul.size();
+    let (rows_each, quads) = (if rows == 1 { 1 } else { 4 }, 2);
+    (launch.running(kernel!("matmul_direct")))
+        .constant("ROWS", rows_each)
+        .constant("QUADS", quads)
+        .threads(rows.div_ceil(rows_each) * outputs.div_ceil(4 * quads))
+}

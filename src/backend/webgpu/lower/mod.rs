@@ -1,0 +1,72 @@
+//! From ops to kernel launches. Lowering is a pure function of an op and the capabilities, so it runs natively for
+//! any device that can be described.
+
+mod attention;
+mod heads;
+mod linear;
+mod matmul;
+mod pack;
+mod pictures;
+mod rows;
+mod sample;
+mod subgroup_matmul;
+
+pub use subgroup_matmul::subgroup_matrix_shader;
+
+use super::launch::Launch;
+use crate::base::Result;
+use crate::gpu::Capabilities;
+use crate::ops::{Op, Program, Scratch, View};
+use crate::tensor::DType;
+
+/// The launches of a program, with its scratch values and those that its kernels need besides.
+pub struct Lowered {
+    pub launches: Vec<Launch>,
+    pub scratch: Scratch,
+    capabilities: Capabilities,
+}
+
+pub fn lower(program: &Program, capabilities: Capabilities) -> Result<Lowered> {
+    let mut lowered = Lowered { launches: Vec::new(), scratch: program.scratch_values().clone(), capabilities };
+    program.ops().iter().try_for_each(|op| lowered.op(op))?;
+    Ok(lowered)
+}
+
+impl Lowered {
+    /// Appends the launches of `op`. No op's launches depend on the ops before it.
+    fn op(&mut self, op: &Op) -> Result<()> {
+        match op {
+            Op::Attention(op) => self.attention(op)?,
+            Op::Embed(op) => self.embed(op),
+            Op::GroupNorm(op) => self.group_norm(op)?,
+            Op::LastRow(op) => self.last_row(op),
+            Op::Linear(op) => self.linear(op)?,
+            Op::Map(op) => self.map(op),
+            Op::Norm(op) => self.norm(op),
+            Op::Pack(op) => self.pack(op),
+            Op::Pairwise(op) => self.pairwise(op),
+            Op::Patches(op) => self.patches(op)?,
+            Op::ProjectHeads(op) => self.project_heads(op)?,
+            Op::Rgba(op) => self.rgba(op)?,
+            Op::Sample(op) => self.sample(op),
+            Op::Softmax(op) => self.softmax(op),
+            Op::SplitHeads(op) => self.split_heads(op),
+        }
+        Ok(())
+    }
+
+    fn push(&mut self, launch: Launch) {
+        self.launches.push(launch);
+    }
+
+    /// An f32 matrix that passes from one launch of an op to another.
+    fn temporary(&mut self, shape: [u32; 2]) -> Result<View> {
+        self.scratch.matrix(DType::F32, shape)
+    }
+
+    /// `launch` with a workgroup that suits a reduction of `items`: one thread where barriers are slow.
+    fn reducing(&self, launch: Launch, items: u32) -> Launch {
+        let threads = if self.capabilities.software { 1 } else { items.min(256).next_power_of_two().max(32) };
+        launch.reducing(threads, self.capabilities)
+    }
+}

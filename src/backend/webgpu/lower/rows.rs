@@ -1,0 +1,79 @@
+//! The ops that treat each row by itself, in one launch.
+
+use super::Lowered;
+use crate::backend::webgpu::launch::{Launch, kernel};
+use crate::ops::{
+    Activation, Destination, EmbedOp, Ids, LastRowOp, MapOp, NormOp, Pairwise, PairwiseOp, SoftmaxOp, View,
+};
+
+impl Lowered {
+    pub(super) fn norm(&mut self, NormOp { x, norm, result }: &NormOp) {
+        let whole = x.cols().is_multiple_of(4);
+        let launch = self
+            .reducing(Launch::new(kernel!("norm")), x.cols() / 8)
+            .constant("COLS", x.cols())
+            .flag("CENTRED", norm.centred)
+            .input("x", x, whole)
+            .optional("GAIN", norm.gain.as_ref(), |launch, gain| launch.input("gain", gain, whole))
+            .optional("SHIFT", norm.shift.as_ref(), |launch, shift| launch.input("shift", shift, whole))
+            .param("rows", x.rows())
+            .float("eps", norm.eps)
+            .float("gain_base", norm.gain_base)
+            .flat_grid(x.rows());
+        self.push(launch.result(result));
+    }
+
+    pub(super) fn softmax(&mut self, SoftmaxOp { x, result }: &SoftmaxOp) {
+        let launch = self
+            .reducing(Launch::new(kernel!("softmax")), x.cols() / 8)
+            .input("x", x, x.cols().is_multiple_of(4))
+            .param("rows", x.rows())
+            .param("cols", x.cols())
+            .flat_grid(x.rows());
+        self.push(launch.result(result));
+    }
+
+    pub(super) fn map(&mut self, MapOp { x, activation, scale, result }: &MapOp) {
+        self.push(copy(x, *scale, result).activation(*activation).cursor(None));
+    }
+
+    pub(super) fn last_row(&mut self, LastRowOp { x, cursor, result }: &LastRowOp) {
+        self.push(copy(x, 1.0, result).activation(Activation::Identity).cursor(Some(cursor)));
+    }
+
+    pub(super) fn pairwise(&mut self, PairwiseOp { kind, x, y, result }: &PairwiseOp) {
+        let launch = by_quads(Launch::new(kernel!("pairwise")), x, result)
+            .flag("MULTIPLY", *kind == Pairwise::Multiply)
+            .input("y", y, x.cols().is_multiple_of(4))
+            .param("y_rows", y.rows());
+        self.push(launch);
+    }
+
+    /// A launch for each part of the table, which takes the ids that lie in it.
+    pub(super) fn embed(&mut self, EmbedOp { table, ids, scale, result }: &EmbedOp) {
+        let (Ids::Each(view) | Ids::From { first: view, .. }, rows) = (ids, result.view.rows());
+        let launch = Launch::new(kernel!("embed"))
+            .view("ids", view)
+            .flag("CONSECUTIVE", matches!(ids, Ids::From { .. }))
+            .param("rows", rows)
+            .float("scale", *scale)
+            .result(result);
+        for (first, part) in table.placed_parts() {
+            let launch = launch.clone().weights(table, part).param("first", first).param("weight_rows", part.rows);
+            self.push(launch.threads(rows * table.cols.div_ceil(8)));
+        }
+    }
+}
+
+fn copy(x: &View, scale: f32, result: &Destination) -> Launch {
+    by_quads(Launch::new(kernel!("copy")), x, result).float("scale", scale)
+}
+
+/// A thread for every four columns of the result.
+fn by_quads(launch: Launch, x: &View, result: &Destination) -> Launch {
+    let [rows, cols] = result.view.shape();
+    (launch.input("x", x, cols.is_multiple_of(4)).result(result))
+        .param("rows", rows)
+        .param("cols", cols)
+        .threads(rows * cols.div_ceil(4))
+}

@@ -1,0 +1,106 @@
+//! Scaled dot-matmul attention with grouped heads.
+
+use std::ops::Range;
+
+use super::Op;
+use super::cursor::Cursor;
+use super::heads::HeadShape;
+use super::interpreter::{Interpreter, dot};
+use super::program::{Destination, Output, Program};
+use super::softmax::softmax;
+use super::view::View;
+use crate::base::Result;
+use crate::ensure;
+use crate::tensor::DType;
+
+/// Which keys each query sees.
+#[derive(Clone)]
+pub enum Mask {
+    All,
+    /// Its own and earlier ones, `window` at most. The queries end at the cursor's last token, or else at the last key.
+    Causal {
+        cursor: Option<Cursor>,
+        window: Option<u32>,
+    },
+    /// `[queries, 2]` in u32: the first key and one past the last. Neither may fall from one query to the next.
+    Ranges(View),
+}
+
+/// What queries attend to.
+#[derive(Clone)]
+pub struct Attention {
+    pub shape: HeadShape,
+    /// `[keys, kv_heads * head_dim]`, like `values`.
+    pub keys: View,
+    pub values: View,
+    /// The factor of the scores.
+    pub scale: f32,
+    pub mask: Mask,
+}
+
+pub struct AttentionOp {
+    pub queries: View,
+    pub attention: Attention,
+    pub result: Destination,
+}
+
+impl Program {
+    /// `queries [rows, heads * head_dim]` to a result of the same shape.
+    pub fn attention(&mut self, queries: &View, attention: &Attention, output: Output) -> Result<View> {
+        let Attention { shape, keys, values, mask, .. } = attention;
+        ensure!(
+            shape.kv_heads > 0 && shape.heads.is_multiple_of(shape.kv_heads),
+            ShapeMismatch,
+            "attention: {} query heads do not divide among {} key heads",
+            shape.heads,
+            shape.kv_heads
+        );
+        // Without a cursor, causal queries are the last rows of the keys.
+        let min_keys = if matches!(mask, Mask::Causal { cursor: None, .. }) { queries.rows() } else { 1 };
+        queries.expect_floats("attention", "queries", [queries.rows(), shape.query_cols()])?;
+        keys.expect_floats("attention", "keys", [keys.rows().max(min_keys), shape.kv_cols()])?;
+        values.expect_floats("attention", "values", keys.shape())?;
+        if let Mask::Ranges(ranges) = mask {
+            ranges.expect("attention", "ranges", [queries.rows(), 2], &[DType::U32])?;
+        }
+        self.push_to("attention", output, queries.shape(), |result| {
+            Op::Attention(AttentionOp { queries: queries.clone(), attention: attention.clone(), result })
+        })
+    }
+}
+
+impl AttentionOp {
+    pub(super) fn reference(&self, host: &mut Interpreter) {
+        let Attention { shape, keys, values, scale, .. } = &self.attention;
+        let (keys, values, size) = (host.read(keys), host.read(values), shape.head_dim as usize);
+        for (row, query) in host.read(&self.queries).iter().enumerate() {
+            let (seen, mut mixed) = (self.seen_keys(host, row), vec![0.0; query.len()]);
+            for (head, (query, mixed)) in query.chunks(size).zip(mixed.chunks_mut(size)).enumerate() {
+                let start = head / (shape.heads / shape.kv_heads) as usize * size;
+                let scores: Vec<_> =
+                    seen.clone().map(|key| f64::from(*scale) * dot(query, &keys[key][start..])).collect();
+                for (key, weight) in seen.clone().zip(softmax(&scores)) {
+                    mixed.iter_mut().zip(&values[key][start..]).for_each(|(sum, value)| *sum += weight * value);
+                }
+            }
+            host.deliver_row(&self.result, row, mixed);
+        }
+    }
+
+    fn seen_keys(&self, host: &Interpreter, row: usize) -> Range<usize> {
+        let (rows, keys) = (self.queries.rows() as usize, self.attention.keys.rows() as usize);
+        match &self.attention.mask {
+            Mask::All => 0..keys,
+            Mask::Ranges(ranges) => {
+                let range = host.read_row(ranges, row);
+                range[0] as usize..range[1] as usize
+            }
+            Mask::Causal { cursor, window } => {
+                let [position, count, _] = cursor.as_ref().map_or([keys - rows, rows, 0], |cursor| cursor.header(host));
+                // Rows of padding see what the last token sees.
+                let end = position + count - count.min(rows).saturating_sub(row + 1);
+                window.map_or(0, |window| end.saturating_sub(window as usize))..end
+            }
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! Copies and activations.
+
+use std::f64::consts::{PI, TAU};
+
+use super::Op;
+use super::cursor::Cursor;
+use super::interpreter::Interpreter;
+use super::program::{Destination, Output, Program};
+use super::view::View;
+use crate::base::Result;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Activation {
+    #[default]
+    Identity,
+    Silu,
+    Gelu,
+    GeluTanh,
+    Relu,
+}
+
+/// `activation(x) * scale`.
+pub struct MapOp {
+    pub x: View,
+    pub activation: Activation,
+    pub scale: f32,
+    pub result: Destination,
+}
+
+/// Copies the last row of `x` that holds a token.
+pub struct LastRowOp {
+    pub x: View,
+    pub cursor: Cursor,
+    pub result: Destination,
+}
+
+impl Program {
+    pub fn map(&mut self, x: &View, activation: Activation, scale: f32, output: Output) -> Result<View> {
+        x.expect_floats("map", "x", x.shape())?;
+        self.push_to("map", output, x.shape(), |result| Op::Map(MapOp { x: x.clone(), activation, scale, result }))
+    }
+
+    pub fn copy(&mut self, x: &View, output: Output) -> Result<View> {
+        self.map(x, Activation::Identity, 1.0, output)
+    }
+
+    pub fn last_row(&mut self, x: &View, cursor: &Cursor, output: Output) -> Result<View> {
+        x.expect_floats("last row", "x", x.shape())?;
+        self.push_to("last row", output, [1, x.cols()], |result| {
+            Op::LastRow(LastRowOp { x: x.clone(), cursor: cursor.clone(), result })
+        })
+    }
+}
+
+impl MapOp {
+    pub(super) fn reference(&self, host: &mut Interpreter) {
+        let map =
+            |row: Vec<f64>| row.into_iter().map(|x| self.activation.reference(x) * f64::from(self.scale)).collect();
+        host.deliver(&self.result, host.read(&self.x).into_iter().map(map).collect());
+    }
+}
+
+impl LastRowOp {
+    pub(super) fn reference(&self, host: &mut Interpreter) {
+        let [_, count, _] = self.cursor.header(host);
+        host.deliver_row(&self.result, 0, host.read_row(&self.x, count - 1));
+    }
+}
+
+impl Activation {
+    pub(super) fn reference(self, x: f64) -> f64 {
+        match self {
+            Self::Identity => x,
+            Self::Silu => x / (1.0 + (-x).exp()),
+            Self::Gelu => x * normal_cdf(x),
+            Self::GeluTanh => x / 2.0 * (1.0 + ((2.0 / PI).sqrt() * (x + 0.044_715 * x.powi(3))).tanh()),
+            Self::Relu => x.max(0.0),
+        }
+    }
+}
+
+/// The standard normal distribution function, as 1/2 + density(x) · (x + x³/3 + x⁵/(3·5) + …).
+fn normal_cdf(x: f64) -> f64 {
+    // Further out it is 0 or 1 to the precision of an f64.
+    if x.abs() > 9.0 {
+        return f64::from(x > 0.0);
+    }
+    let terms = (1..200).scan(x, |term, n| Some(std::mem::replace(term, *term * x * x / f64::from(2 * n + 1))));
+    0.5 + terms.sum::<f64>() * (-x * x / 2.0).exp() / TAU.sqrt()
+}

@@ -1,0 +1,56 @@
+//! Table look-ups.
+
+use super::Op;
+use super::interpreter::Interpreter;
+use super::matrix::Matrix;
+use super::program::{Destination, Output, Program};
+use super::view::View;
+use crate::base::Result;
+use crate::tensor::DType;
+
+/// Which rows of a table to take. The views are vectors of u32.
+#[derive(Clone)]
+pub enum Ids {
+    Each(View),
+    /// `count` rows from the one that `first` holds.
+    From {
+        first: View,
+        count: u32,
+    },
+}
+
+/// Rows of `table` times `scale`. An id that the table lacks leaves its row of the result as it was.
+pub struct EmbedOp {
+    pub table: Matrix,
+    pub ids: Ids,
+    pub scale: f32,
+    pub result: Destination,
+}
+
+impl Program {
+    pub fn embed(&mut self, table: &Matrix, ids: Ids, scale: f32, output: Output) -> Result<View> {
+        let (view, rows) = match &ids {
+            Ids::Each(view) => (view, view.cols()),
+            Ids::From { first, count } => (first, *count),
+        };
+        view.expect("embed", "ids", [1, view.cols()], &[DType::U32])?;
+        self.push_to("embed", output, [rows, table.cols], |result| {
+            Op::Embed(EmbedOp { table: table.clone(), ids, scale, result })
+        })
+    }
+}
+
+impl EmbedOp {
+    pub(super) fn reference(&self, host: &mut Interpreter) {
+        let table: Vec<_> = self.table.parts.iter().flat_map(|part| host.weights(part, self.table.cols)).collect();
+        let ids = match &self.ids {
+            Ids::Each(ids) => host.read_row(ids, 0),
+            Ids::From { first, count } => (0..*count).map(|row| host.read_row(first, 0)[0] + f64::from(row)).collect(),
+        };
+        for (row, id) in ids.into_iter().enumerate() {
+            if let Some(found) = table.get(id as usize) {
+                host.deliver_row(&self.result, row, found.iter().map(|value| value * f64::from(self.scale)).collect());
+            }
+        }
+    }
+}

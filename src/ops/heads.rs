@@ -1,0 +1,161 @@
+//! From a joint projection to rotated queries, keys and values.
+
+use super::Op;
+use super::cursor::Cursor;
+use super::interpreter::{HostMatrix, Interpreter};
+use super::norm::rms_norm;
+use super::program::Program;
+use super::view::View;
+use crate::base::Result;
+use crate::ensure;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct HeadShape {
+    pub heads: u32,
+    pub kv_heads: u32,
+    pub head_dim: u32,
+}
+
+impl HeadShape {
+    pub fn query_cols(self) -> u32 {
+        self.heads.saturating_mul(self.head_dim)
+    }
+
+    pub fn kv_cols(self) -> u32 {
+        self.kv_heads.saturating_mul(self.head_dim)
+    }
+
+    /// The usual factor of attention's scores: one over the root of a head's size.
+    pub fn default_scale(self) -> f32 {
+        (self.head_dim as f32).sqrt().recip()
+    }
+}
+
+/// Which two dimensions of a head rotate together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pairing {
+    /// `i` and `i + n / 2`, as in transformers' Llama.
+    Halves,
+    /// `2i` and `2i + 1`.
+    Neighbours,
+}
+
+#[derive(Clone)]
+pub struct Rotation {
+    /// A row for each position, with the cosine and the sine of each pair. Dimensions past its width do not rotate.
+    pub angles: View,
+    pub pairing: Pairing,
+}
+
+/// An RMS norm of each query and key head, before the rotation.
+#[derive(Clone)]
+pub struct HeadNorm {
+    /// The gains of a query head, then those of a key head.
+    pub gains: View,
+    pub eps: f32,
+}
+
+/// What becomes of a joint projection `[rows, (heads + 2 * kv_heads) * head_dim]`.
+#[derive(Clone)]
+pub struct Heads {
+    pub shape: HeadShape,
+    pub norm: Option<HeadNorm>,
+    pub rotation: Option<Rotation>,
+    /// Where keys and values go, in f32 or f16. With them, each head of queries and keys is reordered alike, so that
+    /// the two dimensions of a pair lie side by side. Without, `kv_heads` is 0 and the order is kept.
+    pub keys_and_values: Option<(View, View)>,
+    /// Row 0 is at the cursor's position, or else at 0. The caller keeps the cursor within the keys and the angles.
+    pub cursor: Option<Cursor>,
+}
+
+pub struct SplitHeadsOp {
+    pub joint: View,
+    pub heads: Heads,
+    pub queries: View,
+}
+
+impl Program {
+    /// Takes a joint projection apart: stores the keys and values, and returns the queries.
+    pub fn split_heads(&mut self, joint: &View, heads: &Heads) -> Result<View> {
+        joint.expect_f32("rope", "a projection", joint.shape())?;
+        heads.check(joint.shape())?;
+        let queries = self.scratch(joint.rows(), heads.shape.query_cols())?;
+        self.push(Op::SplitHeads(SplitHeadsOp {
+            joint: joint.clone(),
+            heads: heads.clone(),
+            queries: queries.clone(),
+        }));
+        Ok(queries)
+    }
+}
+
+impl SplitHeadsOp {
+    pub(super) fn reference(&self, host: &mut Interpreter) {
+        self.heads.reference(host, host.read(&self.joint), &self.queries);
+    }
+}
+
+impl Heads {
+    /// Checks the operands against a projection of shape `[rows, cols]`.
+    pub(super) fn check(&self, [rows, cols]: [u32; 2]) -> Result<()> {
+        let shape = self.shape;
+        let kv_cols = if self.keys_and_values.is_some() { shape.kv_cols() } else { 0 };
+        ensure!(
+            shape.head_dim.is_multiple_of(2)
+                && kv_cols == shape.kv_cols()
+                && u64::from(cols) == u64::from(shape.query_cols()) + 2 * u64::from(kv_cols),
+            ShapeMismatch,
+            "rope: a projection of shape [{rows}, {cols}] does not divide into even heads of {shape:?}"
+        );
+        self.norm.iter().try_for_each(|norm| norm.gains.expect_f32("rope", "head gains", [1, 2 * shape.head_dim]))?;
+        let positions = if self.cursor.is_some() { 1 } else { rows };
+        for view in self.keys_and_values.iter().flat_map(|(keys, values)| [keys, values]) {
+            view.expect_floats("rope", "keys and values", [view.rows().max(positions), kv_cols])?;
+            let is_even = (view.offset() | view.stride()).is_multiple_of(2);
+            ensure!(is_even, ShapeMismatch, "rope: keys start at an odd element");
+        }
+        if let Some(Rotation { angles, .. }) = &self.rotation {
+            angles.expect_f32(
+                "rope",
+                "angles",
+                [angles.rows().max(positions), angles.cols().min(shape.head_dim) & !1],
+            )?;
+            ensure!(angles.is_dense(), ShapeMismatch, "rope: the angles are not dense");
+        }
+        Ok(())
+    }
+
+    pub(super) fn reference(&self, host: &mut Interpreter, joint: HostMatrix, queries: &View) {
+        let HeadShape { heads, kv_heads, head_dim } = self.shape;
+        let [position, count, _] = self.cursor.as_ref().map_or([0, joint.len(), 0], |cursor| cursor.header(host));
+        for (row, mut values) in joint.into_iter().enumerate().take(count) {
+            for (head, index) in values.chunks_mut(head_dim as usize).zip(0..heads + kv_heads) {
+                if let Some(HeadNorm { gains, eps }) = &self.norm {
+                    let (gains, normed) = (host.read_row(gains, 0), rms_norm(head, *eps));
+                    let gains = &gains[if index < heads { 0 } else { head.len() }..];
+                    (0..head.len()).for_each(|dim| head[dim] = normed[dim] * gains[dim]);
+                }
+                if let Some(Rotation { angles, pairing }) = &self.rotation {
+                    rotate(head, &host.read_row(angles, position + row), *pairing, self.keys_and_values.is_some());
+                }
+            }
+            let (query, rest) = values.split_at(self.shape.query_cols() as usize);
+            host.write_row(queries, row, query);
+            if let Some((keys, values)) = &self.keys_and_values {
+                host.write_row(keys, position + row, &rest[..rest.len() / 2]);
+                host.write_row(values, position + row, &rest[rest.len() / 2..]);
+            }
+        }
+    }
+}
+
+fn rotate(head: &mut [f64], angles: &[f64], pairing: Pairing, side_by_side: bool) {
+    let (before, pairs) = (head.to_vec(), angles.len() / 2);
+    for pair in 0..pairs {
+        let neighbours = [2 * pair, 2 * pair + 1];
+        let from = if pairing == Pairing::Halves { [pair, pair + pairs] } else { neighbours };
+        let to = if side_by_side { neighbours } else { from };
+        let ([a, b], [cos, sin]) = (from.map(|dim| before[dim]), neighbours.map(|at| angles[at]));
+        (head[to[0]], head[to[1]]) = (a * cos - b * sin, b * cos + a * sin);
+    }
+}

@@ -1,0 +1,159 @@
+//! A linear layer, with what can be fused before and after it.
+
+use super::Op;
+use super::elementwise::Activation;
+use super::heads::Heads;
+use super::interpreter::{HostMatrix, Interpreter, dot};
+use super::matrix::Matrix;
+use super::norm::Norm;
+use super::program::{Destination, Output, Program};
+use super::view::View;
+use crate::base::Result;
+use crate::ensure;
+
+/// `activation(norm(x) * weightᵀ + bias) * scales`. A gated weight gives `activation(gate) * up`.
+#[derive(Clone)]
+pub struct Linear {
+    pub weight: Matrix,
+    pub norm: Option<Norm>,
+    /// For a gated weight, that of all gate rows and then that of all up rows.
+    pub bias: Option<View>,
+    pub activation: Activation,
+    /// A factor for each output.
+    pub scales: Option<View>,
+}
+
+/// How exactly a matmul has to treat its operands. Its sums are always f32.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Precision {
+    F32,
+    /// A back end may round them to the 11 significant bits of f16, where that is faster.
+    F16Operands,
+}
+
+pub struct LinearOp {
+    pub x: View,
+    pub linear: Linear,
+    pub precision: Precision,
+    pub result: Destination,
+}
+
+/// A linear layer whose result goes straight through [`Heads`].
+pub struct ProjectHeadsOp {
+    pub x: View,
+    pub linear: Linear,
+    pub precision: Precision,
+    pub heads: Heads,
+    pub queries: View,
+}
+
+impl Linear {
+    pub fn new(weight: &Matrix) -> Self {
+        Self { weight: weight.clone(), norm: None, bias: None, activation: Activation::Identity, scales: None }
+    }
+
+    fn check(&self, x: &View) -> Result<()> {
+        let (outputs, cols) = (self.weight.outputs(), self.weight.cols);
+        ensure!(
+            x.cols() == cols,
+            ShapeMismatch,
+            "linear: x of shape {:?} does not fit a weight of shape [{outputs}, {cols}]",
+            x.shape()
+        );
+        x.expect_floats("linear", "x", x.shape())?;
+        for part in &self.weight.parts {
+            let (needed, found) = (u64::from(part.rows) * part.format.row_bytes(cols), part.tensor.byte_length());
+            ensure!(0 < needed && needed <= found, ShapeMismatch, "linear: a weight of {needed} bytes has {found}");
+        }
+        let biases = if self.weight.gated { 2 * outputs } else { outputs };
+        self.norm.iter().try_for_each(|norm| norm.check(cols))?;
+        self.bias.iter().try_for_each(|bias| bias.expect_f32("linear", "a bias", [1, biases]))?;
+        self.scales.iter().try_for_each(|scales| scales.expect_f32("linear", "scales", [1, outputs]))
+    }
+
+    fn reference(&self, host: &Interpreter, x: &View) -> HostMatrix {
+        // The rows of the weight in the order of the bias: those of the gate first, then those of up.
+        let (mut weights, mut up) = (Vec::new(), Vec::new());
+        for part in &self.weight.parts {
+            let mut rows = host.weights(part, self.weight.cols);
+            up.extend(rows.split_off(self.weight.outputs_of(part) as usize));
+            weights.extend(rows);
+        }
+        let outputs = weights.len();
+        weights.extend(up);
+        let [bias, scales] = [&self.bias, &self.scales].map(|view| view.as_ref().map(|view| host.read_row(view, 0)));
+        let layer = |mut row: Vec<f64>| {
+            if let Some(norm) = &self.norm {
+                row = norm.reference(host, &row);
+            }
+            let sum = |at: usize| dot(&row, &weights[at]) + bias.as_ref().map_or(0.0, |bias| bias[at]);
+            let output = |at: usize| {
+                let up = if self.weight.gated { sum(outputs + at) } else { 1.0 };
+                self.activation.reference(sum(at)) * up * scales.as_ref().map_or(1.0, |scales| scales[at])
+            };
+            (0..outputs).map(output).collect()
+        };
+        host.read(x).into_iter().map(layer).collect()
+    }
+}
+
+impl Program {
+    /// `x [rows, cols]` to `[rows, outputs]`.
+    pub fn linear(&mut self, x: &View, linear: &Linear, output: Output) -> Result<View> {
+        linear.check(x)?;
+        let precision = self.precision;
+        self.push_to("linear", output, [x.rows(), linear.weight.outputs()], |result| {
+            Op::Linear(LinearOp { x: x.clone(), linear: linear.clone(), precision, result })
+        })
+    }
+
+    /// Projects `x` to queries, keys and values together. It stores keys and values, and returns the queries.
+    pub fn project_heads(&mut self, x: &View, linear: &Linear, heads: &Heads) -> Result<View> {
+        linear.check(x)?;
+        heads.check([x.rows(), linear.weight.outputs()])?;
+        let queries = self.scratch(x.rows(), heads.shape.query_cols())?;
+        self.push(Op::ProjectHeads(ProjectHeadsOp {
+            x: x.clone(),
+            linear: linear.clone(),
+            precision: self.precision,
+            heads: heads.clone(),
+            queries: queries.clone(),
+        }));
+        Ok(queries)
+    }
+}
+
+impl LinearOp {
+    pub(super) fn reference(&self, host: &mut Interpreter) {
+        host.deliver(&self.result, self.linear.reference(host, &self.x));
+    }
+}
+
+impl ProjectHeadsOp {
+    pub(super) fn reference(&self, host: &mut Interpreter) {
+        self.heads.reference(host, self.linear.reference(host, &self.x), &self.queries);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ops::{MatrixPart, WeightFormat};
+    use crate::runtime::{Runtime, RuntimeOptions};
+    use crate::tensor::DType;
+
+    #[test]
+    fn operands_that_do_not_fit_are_refused_with_both_shapes() {
+        let runtime = Runtime::new(RuntimeOptions::default());
+        let x = View::of(&runtime.deferred(&[2, 5], DType::F32).unwrap()).unwrap();
+        let part =
+            MatrixPart { tensor: runtime.deferred(&[3, 4], DType::Bf16).unwrap(), format: WeightFormat::Bf16, rows: 3 };
+        let (matrix, mut program) = (Matrix { cols: 4, gated: false, parts: vec![part] }, Program::new(u64::MAX));
+        let error = program.linear(&x, &Linear::new(&matrix), Output::New).err().unwrap();
+        assert_eq!(
+            error.to_string(),
+            "shape-mismatch: linear: x of shape [2, 5] does not fit a weight of shape [3, 4]"
+        );
+        assert!(program.ops().is_empty());
+    }
+}

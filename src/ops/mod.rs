@@ -1,0 +1,68 @@
+//! What a model computes, with no word of how: a [`Program`] is a list of [`Op`]s on [`View`]s.
+//!
+//! Each op has a file with its operands, the method of `Program` that checks and records it, and its naive reference
+//! in f64. The [`Interpreter`] runs those references; a back end runs the same ops fast, and is tested against it.
+
+mod attention;
+mod blocks;
+mod convolution;
+mod cursor;
+mod elementwise;
+mod embed;
+mod group_norm;
+mod heads;
+mod interpreter;
+mod linear;
+mod matrix;
+mod norm;
+mod pack;
+mod packing;
+mod pairwise;
+mod picture;
+mod program;
+mod sample;
+mod softmax;
+mod view;
+
+pub use attention::{Attention, AttentionOp, Mask};
+pub use convolution::{PatchesOp, Resample, Window};
+pub use cursor::Cursor;
+pub use elementwise::{Activation, LastRowOp, MapOp};
+pub use embed::{EmbedOp, Ids};
+pub use group_norm::{GroupNorm, GroupNormOp};
+pub use heads::{HeadNorm, HeadShape, Heads, Pairing, Rotation, SplitHeadsOp};
+pub use interpreter::{HostMatrix, Interpreter};
+pub use linear::{Linear, LinearOp, Precision, ProjectHeadsOp};
+pub use matrix::{Matrix, MatrixPart, WeightFormat};
+pub use norm::{Norm, NormOp};
+pub use pack::{PackOp, StoredRows};
+pub use packing::{Packing, Scales};
+pub use pairwise::{Pairwise, PairwiseOp};
+pub use picture::{Picture, RgbaOp};
+pub use program::{Destination, Output, Program, Scratch};
+pub use sample::{Adjustments, REPORT_WORDS, SampleOp, Sampler, SamplerSettings};
+pub use softmax::SoftmaxOp;
+pub use view::{Memory, View};
+
+/// One operation, whose operands have been checked.
+///
+/// An op states what surrounds it, such as the norm before a matmul and the residual after, so that a back end can
+/// fuse them without searching the program for patterns.
+#[expect(clippy::large_enum_variant, reason = "a program lives only until it is lowered")]
+pub enum Op {
+    Attention(AttentionOp),
+    Embed(EmbedOp),
+    GroupNorm(GroupNormOp),
+    LastRow(LastRowOp),
+    Linear(LinearOp),
+    Map(MapOp),
+    Norm(NormOp),
+    Pack(PackOp),
+    Pairwise(PairwiseOp),
+    Patches(PatchesOp),
+    ProjectHeads(ProjectHeadsOp),
+    Rgba(RgbaOp),
+    Sample(SampleOp),
+    Softmax(SoftmaxOp),
+    SplitHeads(SplitHeadsOp),
+}
