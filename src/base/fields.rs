@@ -1,29 +1,240 @@
-//! Reads a JSON object field by field, so that every error names its field and no field goes unread.
+//! The one reader of objects from outside: requests and model files in JSON, and options from JavaScript.
+//!
+//! It reads field by field, so that every error names its field, what was expected and what was found. A field that is
+//! `null` or `undefined` counts as absent.
 
+use std::cell::RefCell;
 use std::ops::RangeInclusive;
 
-use serde_json::{Map, Value};
+use serde_json::Value;
+use wasm_bindgen::JsValue;
 
-use super::error::{Error, Result};
+use super::error::{Error, Result, alternatives};
+use super::js_host::property;
 use crate::{bail, error};
 
 /// How much of a wrong value an error quotes.
-const QUOTED_CHARACTERS: usize = 60;
+const QUOTED_CHARACTERS: usize = 80;
 
-/// `null` counts as absent.
-pub struct Fields<'a> {
-    path: String,
-    object: &'a Map<String, Value>,
-    read: Vec<&'static str>,
+/// A value whose fields can be read.
+pub trait Data: Clone {
+    /// The field `key`, unless it is absent.
+    fn field(&self, key: &str) -> Option<Self>;
+    fn number(&self) -> Option<f64>;
+    fn flag(&self) -> Option<bool>;
+    /// The value as an error shows it.
+    fn show(&self) -> String;
 }
 
-/// The error for a wrong value.
-pub fn wrong(path: &str, expected: &str, found: &Value) -> Error {
-    let mut found = if found.is_null() { "nothing".into() } else { found.to_string() };
-    if let Some((cut, _)) = found.char_indices().nth(QUOTED_CHARACTERS) {
-        found.replace_range(cut.., "…");
+impl Data for &Value {
+    fn field(&self, key: &str) -> Option<Self> {
+        self.get(key).filter(|value| !value.is_null())
     }
+
+    fn number(&self) -> Option<f64> {
+        self.as_f64()
+    }
+
+    fn flag(&self) -> Option<bool> {
+        self.as_bool()
+    }
+
+    fn show(&self) -> String {
+        if self.is_null() { "nothing".into() } else { self.to_string() }
+    }
+}
+
+impl Data for JsValue {
+    fn field(&self, key: &str) -> Option<Self> {
+        Some(property(self, key)).filter(|value| !value.is_null_or_undefined())
+    }
+
+    fn number(&self) -> Option<f64> {
+        self.as_f64()
+    }
+
+    fn flag(&self) -> Option<bool> {
+        self.as_bool()
+    }
+
+    /// Of an object only the type: showing it would run the app's code, and it may hold an access token.
+    fn show(&self) -> String {
+        match (self.as_f64(), self.as_string()) {
+            (Some(number), _) => number.to_string(),
+            (_, Some(text)) => format!("{text:?}"),
+            _ if self.is_null() => "null".into(),
+            _ => format!("a value of type {}", self.js_typeof().as_string().unwrap_or_default()),
+        }
+    }
+}
+
+/// Whose mistake a wrong field is, which decides the error's code and form.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Author {
+    Caller,
+    ModelFile,
+}
+
+#[derive(Clone)]
+pub struct FieldReader<D> {
+    author: Author,
+    /// The name of the file, or where the object is within an argument.
+    path: String,
+    pub(super) object: D,
+    /// The keys that have been looked up in an argument.
+    asked: RefCell<Vec<String>>,
+}
+
+/// A JSON object: a request, a part of one, or a model's file.
+pub type Fields<'a> = FieldReader<&'a Value>;
+/// The options of a call from JavaScript.
+pub type Options = FieldReader<JsValue>;
+
+impl<D: Data> FieldReader<D> {
+    pub fn get(&self, key: &str) -> Option<D> {
+        if self.author == Author::Caller {
+            self.asked.borrow_mut().push(key.into());
+        }
+        self.object.field(key)
+    }
+
+    /// Reads a field with `convert`, which gives `None` for anything but what is `expected`.
+    pub fn optional<T>(&self, key: &str, expected: &str, convert: impl FnOnce(D) -> Option<T>) -> Result<Option<T>> {
+        self.get(key).map(|value| convert(value).ok_or_else(|| self.invalid(key, expected))).transpose()
+    }
+
+    pub fn required<T>(&self, key: &str, expected: &str, convert: impl FnOnce(D) -> Option<T>) -> Result<T> {
+        self.optional(key, expected, convert)?.ok_or_else(|| self.invalid(key, expected))
+    }
+
+    pub fn flag(&self, key: &str) -> Result<Option<bool>> {
+        self.optional(key, "true or false", |value| value.flag())
+    }
+
+    pub fn is_on(&self, key: &str) -> Result<bool> {
+        Ok(self.flag(key)? == Some(true))
+    }
+
+    /// A number for which `valid` holds.
+    pub fn number_where(&self, key: &str, expected: &str, valid: impl Fn(f64) -> bool) -> Result<Option<f64>> {
+        self.optional(key, expected, |value| value.number().filter(|&number| valid(number)))
+    }
+
+    pub fn number(&self, key: &str, range: RangeInclusive<f64>) -> Result<Option<f32>> {
+        let expected = format!("a number from {:?} to {:?}", range.start(), range.end());
+        Ok(self.number_where(key, &expected, |number| range.contains(&number))?.map(|number| number as f32))
+    }
+
+    /// A whole number in `range`. A range that ends at `u32::MAX` has no upper bound: the value saturates.
+    pub fn count(&self, key: &str, range: RangeInclusive<u32>) -> Result<Option<u32>> {
+        let expected = match range.end() {
+            &u32::MAX => format!("an integer of at least {}", range.start()),
+            end => format!("an integer from {} to {end}", range.start()),
+        };
+        let valid = |number: f64| number.fract() == 0.0 && number >= 0.0 && range.contains(&(number as u32));
+        Ok(self.number_where(key, &expected, valid)?.map(|number| number as u32))
+    }
+
+    /// The error for a field that is not what was `expected`.
+    pub fn invalid(&self, key: &str, expected: &str) -> Error {
+        let found = self.object.field(key).map(|value| quote(&value));
+        match self.author {
+            Author::Caller => mismatch(&self.path(key), expected, found.as_deref().unwrap_or("nothing")),
+            Author::ModelFile => {
+                let found = found.as_deref().unwrap_or("none");
+                error!(InvalidModel, "{}: expected {key} to be {expected}, found {found}", self.path)
+            }
+        }
+    }
+
+    /// How errors name a field of an argument.
+    pub fn path(&self, key: &str) -> String {
+        if self.path.is_empty() { key.into() } else { format!("{}.{key}", self.path) }
+    }
+
+    fn by(author: Author, path: &str, object: D) -> Self {
+        Self { author, path: path.into(), object, asked: RefCell::default() }
+    }
+}
+
+impl<'a> Fields<'a> {
+    /// An object that the caller passed. `path` is where it is: empty for the request itself.
+    pub fn of_argument(path: &str, value: &'a Value) -> Result<Self> {
+        match value.is_object() {
+            true => Ok(Self::by(Author::Caller, path, value)),
+            false => Err(wrong(if path.is_empty() { "the top level" } else { path }, "an object", value)),
+        }
+    }
+
+    /// An object in a checkpoint's file.
+    pub fn of_file(name: &str, value: &'a Value) -> Self {
+        Self::by(Author::ModelFile, name, value)
+    }
+
+    /// The name that was given to [`of_file`](Self::of_file).
+    pub fn file(&self) -> &str {
+        &self.path
+    }
+
+    pub fn string(&self, key: &str) -> Result<Option<&'a str>> {
+        self.optional(key, "a string", Value::as_str)
+    }
+
+    /// An object within an argument.
+    pub fn object(&self, key: &str) -> Result<Self> {
+        Self::of_argument(&self.path(key), self.get(key).unwrap_or(&Value::Null))
+    }
+
+    /// Refuses a field of an argument that we cannot honour, unless its value is one of those that ask for nothing.
+    pub fn refuse_unless(&self, key: &str, harmless: &[Value]) -> Result<()> {
+        let Some(value) = self.get(key).filter(|value| !harmless.contains(value)) else { return Ok(()) };
+        let allowed: String = harmless.iter().map(|value| format!("{value} or ")).collect();
+        Err(wrong(&format!("{} is not supported", self.path(key)), &format!("{allowed}nothing"), value))
+    }
+
+    /// Refuses whatever field of an argument was not read.
+    pub fn finish(self) -> Result<()> {
+        let (asked, mut fields) = (self.asked.borrow(), self.object.as_object().into_iter().flatten());
+        match fields.find(|(key, value)| !value.is_null() && !asked.contains(key)) {
+            Some((key, _)) => bail!(InvalidArgument, "{}: unknown or unsupported field", self.path(key)),
+            None => Ok(()),
+        }
+    }
+}
+
+impl Options {
+    /// Anything but an object has no fields.
+    pub fn of(options: &JsValue) -> Self {
+        Self::by(Author::Caller, "", options.clone())
+    }
+
+    pub fn string(&self, key: &str) -> Result<Option<String>> {
+        self.optional(key, "a string", |value| value.as_string())
+    }
+
+    /// The value that goes with the name which the option holds.
+    pub fn choice<T: Copy>(&self, key: &str, choices: &[(&str, T)]) -> Result<Option<T>> {
+        let names: Vec<_> = choices.iter().map(|(name, _)| format!("'{name}'")).collect();
+        let expected = alternatives(names.iter().map(String::as_str));
+        self.optional(key, &expected, |value| Some(choices.iter().find(|(name, _)| value == *name)?.1))
+    }
+}
+
+/// The error for a wrong value at `path` of an argument.
+pub fn wrong(path: &str, expected: &str, found: impl Data) -> Error {
+    mismatch(path, expected, &quote(&found))
+}
+
+fn mismatch(path: &str, expected: &str, found: &str) -> Error {
     error!(InvalidArgument, "{path}: expected {expected}, found {found}")
+}
+
+fn quote(value: &impl Data) -> String {
+    let mut shown = value.show();
+    if let Some((cut, _)) = shown.char_indices().nth(QUOTED_CHARACTERS) {
+        shown.replace_range(cut.., "…");
+    }
+    shown
 }
 
 /// A whole number, however JSON spells it.
@@ -33,93 +244,11 @@ pub fn integer(value: &Value) -> Option<i128> {
 }
 
 /// Reads every object of a list, and refuses the fields that `read` leaves.
-pub fn each<'a, T>(path: &str, items: &'a [Value], read: impl Fn(&mut Fields<'a>) -> Result<T>) -> Result<Vec<T>> {
+pub fn each<'a, T>(path: &str, items: &'a [Value], read: impl Fn(&Fields<'a>) -> Result<T>) -> Result<Vec<T>> {
     let read_one = |(index, item)| {
-        let mut fields = Fields::new(&format!("{path}[{index}]"), item)?;
-        let result = read(&mut fields)?;
+        let fields = Fields::of_argument(&format!("{path}[{index}]"), item)?;
+        let result = read(&fields)?;
         fields.finish().map(|()| result)
     };
     items.iter().enumerate().map(read_one).collect()
-}
-
-impl<'a> Fields<'a> {
-    /// `path` is where the object is: empty for the request itself.
-    pub fn new(path: &str, value: &'a Value) -> Result<Self> {
-        match value.as_object() {
-            Some(object) => Ok(Self { path: path.into(), object, read: Vec::new() }),
-            None => Err(wrong(if path.is_empty() { "the top level" } else { path }, "an object", value)),
-        }
-    }
-
-    pub fn path(&self, name: &str) -> String {
-        if self.path.is_empty() { name.into() } else { format!("{}.{name}", self.path) }
-    }
-
-    pub fn get(&mut self, name: &'static str) -> Option<&'a Value> {
-        self.read.push(name);
-        self.object.get(name).filter(|value| !value.is_null())
-    }
-
-    /// Reads a field with `convert`, which gives `None` for anything but what is `expected`.
-    pub fn optional<T>(
-        &mut self,
-        name: &'static str,
-        expected: &str,
-        convert: impl FnOnce(&'a Value) -> Option<T>,
-    ) -> Result<Option<T>> {
-        self.get(name).map(|value| convert(value).ok_or_else(|| wrong(&self.path(name), expected, value))).transpose()
-    }
-
-    pub fn required<T>(
-        &mut self,
-        name: &'static str,
-        expected: &str,
-        convert: impl FnOnce(&'a Value) -> Option<T>,
-    ) -> Result<T> {
-        self.optional(name, expected, convert)?.ok_or_else(|| wrong(&self.path(name), expected, &Value::Null))
-    }
-
-    pub fn object(&mut self, name: &'static str) -> Result<Self> {
-        Self::new(&self.path(name), self.get(name).unwrap_or(&Value::Null))
-    }
-
-    pub fn flag(&mut self, name: &'static str) -> Result<Option<bool>> {
-        self.optional(name, "true or false", Value::as_bool)
-    }
-
-    pub fn string(&mut self, name: &'static str) -> Result<Option<&'a str>> {
-        self.optional(name, "a string", Value::as_str)
-    }
-
-    pub fn number(&mut self, name: &'static str, range: RangeInclusive<f64>) -> Result<Option<f32>> {
-        let expected = format!("a number from {:?} to {:?}", range.start(), range.end());
-        self.optional(name, &expected, |value| {
-            value.as_f64().filter(|number| range.contains(number)).map(|number| number as f32)
-        })
-    }
-
-    /// A whole number in `range`. A range that ends at `u32::MAX` has no upper bound: the value saturates.
-    pub fn count(&mut self, name: &'static str, range: RangeInclusive<u32>) -> Result<Option<u32>> {
-        let expected = match range.end() {
-            &u32::MAX => format!("an integer of at least {}", range.start()),
-            end => format!("an integer from {} to {end}", range.start()),
-        };
-        let saturate = |value| u32::try_from(integer(value)?.min(u32::MAX.into())).ok();
-        self.optional(name, &expected, |value| saturate(value).filter(|count| range.contains(count)))
-    }
-
-    /// Refuses a field that we cannot honour, unless its value is one of those that ask for nothing.
-    pub fn unsupported(&mut self, name: &'static str, harmless: &[Value]) -> Result<()> {
-        let Some(value) = self.get(name).filter(|value| !harmless.contains(value)) else { return Ok(()) };
-        let allowed: String = harmless.iter().map(|value| format!("{value} or ")).collect();
-        Err(wrong(&format!("{} is not supported", self.path(name)), &format!("{allowed}nothing"), value))
-    }
-
-    /// Refuses whatever was not read.
-    pub fn finish(self) -> Result<()> {
-        match self.object.iter().find(|(name, value)| !value.is_null() && !self.read.contains(&name.as_str())) {
-            Some((name, _)) => bail!(InvalidArgument, "{}: unknown or unsupported field", self.path(name)),
-            None => Ok(()),
-        }
-    }
 }

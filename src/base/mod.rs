@@ -1,5 +1,6 @@
 //! What every layer needs: errors, cancellation, the JavaScript host, and the reading of JSON and options.
 
+pub mod config;
 mod error;
 pub mod fields;
 pub mod js_host;

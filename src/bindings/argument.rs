@@ -3,10 +3,10 @@
 use js_sys::Array;
 use wasm_bindgen::prelude::*;
 
-use crate::base::js_host::property;
-use crate::base::{Error, Result};
+use crate::base::Result;
+use crate::base::fields::wrong;
+use crate::ensure;
 use crate::object::Ticket;
-use crate::{ensure, error};
 
 /// 2^63. Converting a number of this size or more to `i64` would cut it.
 const I64_LIMIT: f64 = 9_223_372_036_854_775_808.0;
@@ -21,24 +21,8 @@ pub fn ticket_number(ticket: Ticket) -> f64 {
     ticket.0 as i64 as f64
 }
 
-/// The error for an argument called `name` that is not what was `expected`.
-pub fn mismatch(name: &str, expected: &str, value: &JsValue) -> Error {
-    let found = match (value.as_f64(), value.as_string()) {
-        (Some(number), _) => number.to_string(),
-        (_, Some(text)) => format!("{text:?}"),
-        _ if value.is_null() => "null".into(),
-        _ => format!("a value of type {}", value.js_typeof().as_string().unwrap_or_default()),
-    };
-    error!(InvalidArgument, "{name}: expected {expected}, found {found}")
-}
-
-/// An option, unless it is `undefined`.
-pub fn given(options: &JsValue, key: &str) -> Option<JsValue> {
-    Some(property(options, key)).filter(|value| !value.is_undefined())
-}
-
 pub fn string(name: &str, value: &JsValue) -> Result<String> {
-    value.as_string().ok_or_else(|| mismatch(name, "a string", value))
+    value.as_string().ok_or_else(|| wrong(name, "a string", value.clone()))
 }
 
 pub fn exact_integer(number: f64) -> Option<i64> {
@@ -46,9 +30,12 @@ pub fn exact_integer(number: f64) -> Option<i64> {
     (integer as f64 == number && number < I64_LIMIT).then_some(integer)
 }
 
+pub fn as_integer<T: TryFrom<i64>>(value: &JsValue) -> Option<T> {
+    exact_integer(value.as_f64()?)?.try_into().ok()
+}
+
 pub fn integer<T: TryFrom<i64>>(name: &str, expected: &str, value: &JsValue) -> Result<T> {
-    let integer = value.as_f64().and_then(exact_integer).and_then(|integer| integer.try_into().ok());
-    integer.ok_or_else(|| mismatch(name, expected, value))
+    as_integer(value).ok_or_else(|| wrong(name, expected, value.clone()))
 }
 
 /// The items of an array that `src/js` has copied, so that reading it runs none of the app's code.

@@ -3,9 +3,10 @@
 use js_sys::{Array as JsArray, Function as JsFunction};
 use wasm_bindgen::prelude::*;
 
-use super::argument::{exact_integer, integer, integers, mismatch, string, ticket, ticket_number};
+use super::argument::{exact_integer, integer, integers, string, ticket, ticket_number};
 use super::runtime::RuntimeHandle;
 use super::value::{all_from_wire, from_wire, to_wire};
+use crate::base::fields::wrong;
 use crate::base::{Error, Result};
 use crate::error;
 use crate::object::{Array, Function, Guest, Ref, Shape, Value};
@@ -119,7 +120,7 @@ impl RuntimeHandle {
             Value::Object(object) => object.downcast(),
             _ => None,
         };
-        let function = function.ok_or_else(|| mismatch("registerFunc", "a function", wire))?;
+        let function = function.ok_or_else(|| wrong("registerFunc", "a function", wire.clone()))?;
         let name = string("registerFunc: name", name)?;
         self.store().functions.set(&name, function, replace).map_err(|error| error.context("registerFunc"))
     }

@@ -2,10 +2,10 @@
 
 use wasm_bindgen::prelude::*;
 
-use super::argument::{given, integer, mismatch};
+use super::argument::as_integer;
 use super::runtime::RuntimeHandle;
 use crate::base::Result;
-use crate::base::js_host::property;
+use crate::base::fields::{Options, wrong};
 use crate::eager::{AttentionOptions, Ops, RopeOptions};
 use crate::ops::{Activation, Pairing, Pairwise};
 use crate::runtime::Tensor;
@@ -24,7 +24,8 @@ impl RuntimeHandle {
 
     pub fn norm(&self, x: f64, weight: f64, bias: Option<f64>, eps: &JsValue, centred: bool) -> Result<f64> {
         let (x, weight, bias) = (self.tensor(x)?, self.tensor(weight)?, self.optional_tensor(bias)?);
-        let eps = number("eps", "a number from 0", eps, |eps| eps >= 0.0)? as f32;
+        let valid = eps.as_f64().filter(|eps| eps.is_finite() && *eps >= 0.0);
+        let eps = valid.ok_or_else(|| wrong("eps", "a number from 0", eps.clone()))? as f32;
         self.produce(|runtime| Ops(runtime).norm(&x, &weight, bias.as_ref(), eps, centred))
     }
 
@@ -35,13 +36,13 @@ impl RuntimeHandle {
 
     /// `op` is `silu`, `relu` or `gelu`, which alone has options.
     pub fn activate(&self, op: &str, x: f64, options: &JsValue) -> Result<f64> {
-        let form = given(options, "approximate").unwrap_or("none".into());
-        let activation = match (op, form.as_string().as_deref()) {
-            ("silu", _) => Activation::Silu,
-            ("relu", _) => Activation::Relu,
-            (_, Some("none")) => Activation::Gelu,
-            (_, Some("tanh")) => Activation::GeluTanh,
-            _ => return Err(mismatch("gelu: approximate", "'none' or 'tanh'", &form)),
+        let forms = [("none", Activation::Gelu), ("tanh", Activation::GeluTanh)];
+        let activation = match op {
+            "silu" => Activation::Silu,
+            "relu" => Activation::Relu,
+            _ => {
+                read_options(op, options, |options| options.choice("approximate", &forms))?.unwrap_or(Activation::Gelu)
+            }
         };
         let x = self.tensor(x)?;
         self.produce(|runtime| Ops(runtime).activate(op, &x, activation))
@@ -54,29 +55,28 @@ impl RuntimeHandle {
     }
 
     pub fn rope(&self, x: f64, options: &JsValue) -> Result<f64> {
-        let count = |key| given(options, key).map(|value| integer(&format!("rope: {key}"), "a count", &value));
-        let theta = given(options, "theta").map(|theta| number("rope: theta", "a number above 0", &theta, |n| n > 0.0));
-        let rope = RopeOptions {
-            position: count("position").unwrap_or(Ok(0))?,
-            theta: theta.unwrap_or(Ok(10_000.0))?,
-            pairing: if property(options, "interleaved").is_truthy() { Pairing::Neighbours } else { Pairing::Halves },
-            rotary_dim: count("rotaryDim").transpose()?,
-        };
+        let rope = read_options("rope", options, |options| {
+            let count = |key| options.optional(key, "a count", |value| as_integer(&value));
+            let theta = options.number_where("theta", "a number above 0", |theta| theta.is_finite() && theta > 0.0)?;
+            Ok(RopeOptions {
+                position: count("position")?.unwrap_or(0),
+                theta: theta.unwrap_or(10_000.0),
+                pairing: if is_truthy(options, "interleaved") { Pairing::Neighbours } else { Pairing::Halves },
+                rotary_dim: count("rotaryDim")?,
+            })
+        })?;
         let x = self.tensor(x)?;
         self.produce(|runtime| Ops(runtime).rope(&x, &rope))
     }
 
     pub fn attention(&self, q: f64, k: f64, v: f64, options: &JsValue) -> Result<f64> {
-        let is_count = |number: f64| number >= 1.0 && number.fract() == 0.0;
-        let window =
-            given(options, "window").map(|size| number("attention: window", "a count from 1", &size, is_count));
-        let scale =
-            given(options, "scale").map(|scale| number("attention: scale", "a finite number", &scale, |_| true));
-        let attend = AttentionOptions {
-            causal: property(options, "causal").is_truthy(),
-            window: window.transpose()?.map(|size| size as u32),
-            scale: scale.transpose()?.map(|scale| scale as f32),
-        };
+        let attend = read_options("attention", options, |options| {
+            Ok(AttentionOptions {
+                causal: is_truthy(options, "causal"),
+                window: options.count("window", 1..=u32::MAX)?,
+                scale: options.number_where("scale", "a finite number", f64::is_finite)?.map(|scale| scale as f32),
+            })
+        })?;
         let (q, k, v) = (self.tensor(q)?, self.tensor(k)?, self.tensor(v)?);
         self.produce(|runtime| Ops(runtime).attention(&q, &k, &v, &attend))
     }
@@ -88,6 +88,10 @@ impl RuntimeHandle {
     }
 }
 
-fn number(name: &str, expected: &str, value: &JsValue, valid: impl Fn(f64) -> bool) -> Result<f64> {
-    value.as_f64().filter(|&number| number.is_finite() && valid(number)).ok_or_else(|| mismatch(name, expected, value))
+fn read_options<T>(op: &str, options: &JsValue, read: impl FnOnce(&Options) -> Result<T>) -> Result<T> {
+    read(&Options::of(options)).map_err(|error| error.context(op))
+}
+
+fn is_truthy(options: &Options, key: &str) -> bool {
+    options.get(key).is_some_and(|value| value.is_truthy())
 }

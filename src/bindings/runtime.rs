@@ -5,7 +5,8 @@ use serde::Serialize;
 use wasm_bindgen::prelude::*;
 use wasm_bindgen_futures::future_to_promise;
 
-use super::argument::{given, integer, mismatch};
+use super::argument::as_integer;
+use crate::base::fields::{Options, wrong};
 use crate::base::js_host::property;
 use crate::base::{Error, Result};
 use crate::error;
@@ -41,8 +42,9 @@ impl RuntimeHandle {
 impl RuntimeHandle {
     /// `options` is a plain object with the fields of `RuntimeOptions`.
     pub async fn create(options: JsValue) -> Result<RuntimeHandle> {
+        // Unlike other options, `null` is not absence here: it asks for a runtime without a device.
         let device = property(&options, "device");
-        let options = parse_options(&options).map_err(|error| error.context("createRuntime"))?;
+        let options = read_options(&Options::of(&options)).map_err(|error| error.context("createRuntime"))?;
         if device.is_undefined() {
             return Runtime::with_new_device(options).await.map(Self);
         }
@@ -64,7 +66,7 @@ impl RuntimeHandle {
     /// Adopts a device that stays the app's.
     pub fn attach_device(&self, call: &str, device: JsValue) -> Result<()> {
         if !property(&device, "createBuffer").is_function() {
-            return Err(mismatch(call, "a GPUDevice", &device));
+            return Err(wrong(call, "a GPUDevice", device.clone()));
         }
         self.0.attach(device.unchecked_into(), false).map_err(|error| error.context(call))
     }
@@ -129,35 +131,20 @@ pub(super) fn promise(work: impl Future<Output = Result<()>> + 'static) -> Promi
     future_to_promise(async move { work.await.map(|()| JsValue::UNDEFINED).map_err(Error::into) })
 }
 
-fn parse_options(options: &JsValue) -> Result<RuntimeOptions> {
-    let given = |name| given(options, name);
-    let capacity = |name, default| {
-        let Some(value) = given(name) else { return Ok(default) };
-        let expected = "an integer from 1 to 2^32 - 1";
-        integer(name, expected, &value)
-            .and_then(|capacity| if capacity > 0 { Ok(capacity) } else { Err(mismatch(name, expected, &value)) })
-    };
+fn read_options(options: &Options) -> Result<RuntimeOptions> {
     let defaults = RuntimeOptions::default();
+    let capacity = |key, default| {
+        let read = |value| as_integer(&value).filter(|&capacity: &usize| capacity > 0);
+        Result::Ok(options.optional(key, "an integer from 1 to 2^32 - 1", read)?.unwrap_or(default))
+    };
+    let policies = [("dispose", LossPolicy::Dispose), ("keep", LossPolicy::Keep), ("recover", LossPolicy::Recover)];
+    // A budget is often computed, so a fraction and `Infinity` are fine.
+    let budget = options.number_where("memoryBudget", "a number of bytes", |bytes| bytes >= 0.0)?;
     Ok(RuntimeOptions {
         shape_cache_capacity: capacity("shapeCacheCapacity", defaults.shape_cache_capacity)?,
         plan_cache_capacity: capacity("planCacheCapacity", defaults.plan_cache_capacity)?,
         pipeline_cache_capacity: capacity("pipelineCacheCapacity", defaults.pipeline_cache_capacity)?,
-        loss_policy: given("deviceLost").map_or(Ok(defaults.loss_policy), |name| parse_policy(&name))?,
-        memory_budget: given("memoryBudget").map(|budget| parse_budget(&budget)).transpose()?,
+        loss_policy: options.choice("deviceLost", &policies)?.unwrap_or(defaults.loss_policy),
+        memory_budget: budget.map(|bytes| bytes as u64),
     })
-}
-
-fn parse_policy(name: &JsValue) -> Result<LossPolicy> {
-    match name.as_string().as_deref() {
-        Some("dispose") => Ok(LossPolicy::Dispose),
-        Some("keep") => Ok(LossPolicy::Keep),
-        Some("recover") => Ok(LossPolicy::Recover),
-        _ => Err(mismatch("deviceLost", "'dispose', 'keep' or 'recover'", name)),
-    }
-}
-
-/// A budget is often computed, so a fraction and `Infinity` are fine.
-fn parse_budget(budget: &JsValue) -> Result<u64> {
-    let bytes = budget.as_f64().filter(|&bytes| bytes >= 0.0);
-    bytes.map(|bytes| bytes as u64).ok_or_else(|| mismatch("memoryBudget", "a number of bytes", budget))
 }

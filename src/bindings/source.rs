@@ -4,6 +4,7 @@ use js_sys::{Array, Function};
 use wasm_bindgen::prelude::*;
 use web_sys::{AbortSignal, Blob, Request};
 
+use crate::base::fields::Options;
 use crate::base::js_host::{describe, object, property};
 use crate::base::{Error, Result, Signal};
 use crate::source::{Progress, Source, SourceOptions, is_url};
@@ -22,22 +23,22 @@ impl LoadRequest {
     /// `options` may be `undefined`.
     pub fn from_js(source: &JsValue, options: &JsValue) -> Result<Self> {
         ensure!(
-            options.is_object() || is_absent(options),
+            options.is_object() || options.is_null_or_undefined(),
             InvalidArgument,
             "options: expected an object, found {}",
             describe(options)
         );
-        let text = |key| option(options, key, "a string", JsValue::as_string);
-        let callback = option(options, "onProgress", "a function", |value| value.dyn_ref::<Function>().cloned())?;
+        let options = Options::of(options);
+        let callback = options.optional("onProgress", "a function", |value| value.dyn_into::<Function>().ok())?;
         Ok(Self {
             source: source_from_js(source)?,
             options: SourceOptions {
-                cache: option(options, "cache", "a boolean", JsValue::as_bool)?.unwrap_or(true),
-                revision: text("revision")?,
-                hub: text("hub")?.map(|hub| absolute_url("hub", &hub)).transpose()?,
-                token: text("token")?,
+                cache: options.flag("cache")?.unwrap_or(true),
+                revision: options.string("revision")?,
+                hub: options.string("hub")?.map(|hub| absolute_url("hub", &hub)).transpose()?,
+                token: options.string("token")?,
             },
-            abort: Abort::new(&property(options, "signal"))?,
+            abort: Abort::new(&options.get("signal").unwrap_or_default())?,
             progress: callback.map(progress_from_js).unwrap_or_default(),
         })
     }
@@ -45,9 +46,7 @@ impl LoadRequest {
 
 /// The `quantize` of a load's options.
 pub fn quantize_from_js(options: &JsValue) -> Result<Option<Quantize>> {
-    let Some(name) = option(options, "quantize", "'q8' or 'q4'", JsValue::as_string)? else { return Ok(None) };
-    let found = Quantize::ALL.into_iter().find(|quantize| quantize.name() == name);
-    found.map(Some).ok_or_else(|| error!(InvalidArgument, "quantize: expected 'q8' or 'q4', found {name:?}"))
+    Options::of(options).choice("quantize", &Quantize::ALL.map(|quantize| (quantize.name(), quantize)))
 }
 
 /// Fires a [`Signal`] with an `AbortSignal`'s reason, for as long as this value lives.
@@ -60,7 +59,7 @@ impl Abort {
     /// `value` is an `AbortSignal`, or `undefined` or `null` for one that never fires.
     pub fn new(value: &JsValue) -> Result<Self> {
         let signal = Signal::default();
-        if is_absent(value) {
+        if value.is_null_or_undefined() {
             return Ok(Self { signal, listening: None });
         }
         let invalid = || error!(InvalidArgument, "signal: expected an AbortSignal, found {}", describe(value));
@@ -90,20 +89,6 @@ impl Drop for Abort {
             let _ = source.remove_event_listener_with_callback("abort", listener.as_ref().unchecked_ref());
         }
     }
-}
-
-fn is_absent(value: &JsValue) -> bool {
-    value.is_undefined() || value.is_null()
-}
-
-fn option<T>(options: &JsValue, key: &str, expected: &str, read: impl Fn(&JsValue) -> Option<T>) -> Result<Option<T>> {
-    let value = property(options, key);
-    if is_absent(&value) {
-        return Ok(None);
-    }
-    // The type alone, since the value may be a token.
-    let found = || value.js_typeof().as_string().unwrap_or_default();
-    read(&value).map(Some).ok_or_else(|| error!(InvalidArgument, "{key}: expected {expected}, found type {}", found()))
 }
 
 fn progress_from_js(callback: Function) -> Progress {

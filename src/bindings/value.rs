@@ -6,7 +6,8 @@ use std::rc::{Rc, Weak};
 use js_sys::{Array as JsArray, Function as JsFunction, Uint8Array};
 use wasm_bindgen::prelude::*;
 
-use super::argument::{mismatch, ticket, ticket_number};
+use super::argument::{ticket, ticket_number};
+use crate::base::fields::wrong;
 use crate::base::js_host::{object, property};
 use crate::base::{Error, Result};
 use crate::object::{Array, Function, Store, Value};
@@ -48,7 +49,7 @@ pub fn from_wire(store: &Rc<Store>, wire: &JsValue) -> Result<Value> {
         Value::Object(store.table()?.get(ticket(number))?.clone())
     } else {
         let device = property(wire, "device").as_f64();
-        Value::Device(device.ok_or_else(|| mismatch("value", "one that the runtime can hold", wire))? as u32)
+        Value::Device(device.ok_or_else(|| wrong("value", "one that the runtime can hold", wire.clone()))? as u32)
     })
 }
 

@@ -69,11 +69,11 @@ impl EagerCall<'_> {
         ids.reshape(1, ids.rows() * ids.cols())
     }
 
-    /// A `[rows, cols]` f32 matrix of the host's numbers.
-    pub fn constant(&mut self, [rows, cols]: [u32; 2], values: &[u8]) -> Result<View> {
+    /// A `[rows, cols]` f32 matrix that `write` fills with the host's numbers.
+    pub fn constant(&mut self, [rows, cols]: [u32; 2], write: impl FnOnce(&Tensor) -> Result<()>) -> Result<View> {
         let tensor = self.temporary(&[rows, cols], DType::F32)?;
         self.work.read(&tensor)?;
-        tensor.write(0, values)?;
+        write(&tensor)?;
         View::of(&tensor)
     }
 

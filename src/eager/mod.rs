@@ -5,14 +5,17 @@ mod call;
 
 use self::call::check_operand;
 use crate::base::Result;
+use crate::nn::Rope;
 use crate::ops::{
     Activation, Attention, HeadShape, Heads, Ids, Linear, Mask, Norm, Output, Pairing, Pairwise, Rotation,
 };
 use crate::runtime::{Runtime, Tensor};
-use crate::tensor::{DType, zeroed};
+use crate::tensor::DType;
 use crate::{bail, ensure};
 
 const FLOATS: [DType; 3] = [DType::Bf16, DType::F16, DType::F32];
+/// The frequencies are worked out in wasm memory.
+const MAX_ROTARY_DIM: u32 = 1 << 24;
 
 pub struct Ops<'a>(pub &'a Runtime);
 
@@ -112,10 +115,17 @@ impl Ops<'_> {
             "rope: expected an even rotaryDim within an even head, found {rotary_dim} for x of shape {:?}",
             x.shape()
         );
+        ensure!(
+            rotary_dim <= MAX_ROTARY_DIM,
+            InvalidArgument,
+            "rope: expected a rotaryDim of at most 2^24, found {rotary_dim}"
+        );
         call::run(self.0, "rope", like(x), |call, result| {
             let shape = HeadShape { heads, kv_heads: 0, head_dim };
             let x = call.floats(x)?.reshape(tokens, shape.query_cols())?;
-            let angles = call.constant([tokens, rotary_dim], &rope.angles(tokens, rotary_dim)?)?;
+            let positions = u64::from(rope.position)..u64::from(rope.position) + u64::from(tokens);
+            let table = Rope::new(rope.theta, rotary_dim);
+            let angles = call.constant([tokens, rotary_dim], |tensor| table.write_table(positions, tensor))?;
             let rotation = Some(Rotation { angles, pairing: rope.pairing });
             let heads = Heads { shape, norm: None, rotation, keys_and_values: None, cursor: None };
             let rotated = call.program.split_heads(&x, &heads)?;
@@ -147,22 +157,6 @@ impl Ops<'_> {
             };
             call.reshaped(result, q.shape(), |program, output| program.attention(&q, &attention, output))
         })
-    }
-}
-
-impl RopeOptions {
-    /// The cosine and sine of each pair for each token, as f32. They are taken in f64, as far positions need.
-    fn angles(&self, tokens: u32, rotary_dim: u32) -> Result<Vec<u8>> {
-        let row = |token: u32| {
-            (0..rotary_dim).step_by(2).flat_map(move |dim| {
-                let frequency = self.theta.powf(-f64::from(dim) / f64::from(rotary_dim));
-                let angle = (f64::from(self.position) + f64::from(token)) * frequency;
-                [angle.cos(), angle.sin()]
-            })
-        };
-        let mut bytes = zeroed(DType::F32.byte_length(&[tokens, rotary_dim])?)?;
-        DType::F32.encode((0..tokens).flat_map(row), &mut bytes);
-        Ok(bytes)
     }
 }
 

@@ -7,14 +7,14 @@ use super::engine::EncoderEngine;
 use super::model::{EmbeddingModel, EmbeddingText};
 use super::recipe::{MODULES, ModuleEntry, ModuleList, Recipe, RecipeFiles, SETTINGS, TRANSFORMER};
 use super::session::EmbeddingSpec;
+use crate::base::fields::Fields;
 use crate::base::{Result, json};
 use crate::ensure;
 use crate::language::measure::ModelInfo;
-use crate::models::config::Config;
 use crate::models::encoder::{Encoder, EncoderConfig};
 use crate::runtime::Runtime;
 use crate::serve::Lease;
-use crate::source::{Checkpoint, Progress};
+use crate::source::{Checkpoint, Part, Progress};
 use crate::text::{Tokenizer, TokenizerConfig};
 use crate::weights::{Quantize, budget};
 
@@ -33,12 +33,12 @@ pub async fn load_embedding_model(
 ) -> Result<EmbeddingModel> {
     let runtime = Lease::new(options.runtime).await?;
     let json: Value = json::parse("config.json", &checkpoint.read("config.json").await?)?;
-    let config = EncoderConfig::read(Config::new("config.json", &json))?;
+    let config = EncoderConfig::read(&Fields::of_file("config.json", &json))?;
     let tokenizer_config = read_object(&checkpoint, TOKENIZER_CONFIG).await?;
     let recipe = read_recipe(&checkpoint, &config, &tokenizer_config).await?;
     let (vocab_size, max_length) = (config.vocab_size, recipe.max_length);
     let engine = async {
-        let tensors = checkpoint.tensors("", "model").await?;
+        let tensors = checkpoint.tensors(Part::MODEL).await?.0;
         budget::check(&runtime, &tensors, options.quantize, 0, &|weights| Encoder::new(&config, weights).map(drop))?;
         EncoderEngine::load(
             runtime,
@@ -57,23 +57,23 @@ pub async fn load_embedding_model(
 /// Reads the config and the headers alone, and needs no GPU. Gives nothing for a checkpoint that is no encoder.
 pub async fn inspect_embedding_model(checkpoint: &Checkpoint, quantize: Option<Quantize>) -> Result<Option<ModelInfo>> {
     let json = read_object(checkpoint, "config.json").await?;
-    let config = Config::new("config.json", &json);
+    let config = &Fields::of_file("config.json", &json);
     if !EncoderConfig::describes(config) {
         return Ok(None);
     }
-    let (config, tensors) = (EncoderConfig::read(config)?, checkpoint.tensors("", "model").await?);
+    let (config, tensors) = (EncoderConfig::read(config)?, checkpoint.tensors(Part::MODEL).await?.0);
     let weights = budget::measure(&tensors, quantize, &|weights| Encoder::new(&config, weights).map(drop))?;
     Ok(Some(ModelInfo::new(&config.architecture, &weights, checkpoint.is_cached())))
 }
 
 async fn read_recipe(checkpoint: &Checkpoint, encoder: &EncoderConfig, tokenizer: &Value) -> Result<Recipe> {
-    let tokenizer = Config::new(TOKENIZER_CONFIG, tokenizer);
+    let tokenizer = Fields::of_file(TOKENIZER_CONFIG, tokenizer);
     let Some(modules) = checkpoint.read_optional(MODULES).await? else {
         // sentence-transformers then takes the mean, and reads none of its other files.
-        let none = Config::new(MODULES, &Value::Null);
+        let none = Fields::of_file(MODULES, &Value::Null);
         return Recipe::new(
             encoder,
-            RecipeFiles { transformer: none, pooling: none, settings: none, tokenizer },
+            RecipeFiles { transformer: none.clone(), pooling: none.clone(), settings: none, tokenizer },
             false,
         );
     };
@@ -85,9 +85,9 @@ async fn read_recipe(checkpoint: &Checkpoint, encoder: &EncoderConfig, tokenizer
         read_object(checkpoint, SETTINGS),
     )?;
     let files = RecipeFiles {
-        transformer: Config::new(TRANSFORMER, &transformer),
-        pooling: Config::new(&pooling_file, &pooling),
-        settings: Config::new(SETTINGS, &settings),
+        transformer: Fields::of_file(TRANSFORMER, &transformer),
+        pooling: Fields::of_file(&pooling_file, &pooling),
+        settings: Fields::of_file(SETTINGS, &settings),
         tokenizer,
     };
     Recipe::new(encoder, files, normalizes)

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::base::Result;
-use crate::models::config::Config;
+use crate::base::fields::Fields;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pooling {
@@ -29,7 +29,7 @@ const MODES: [(Pooling, &str, &str); 6] = [
 
 impl Pooling {
     /// The modes whose results, end to end, make an embedding.
-    pub fn read(config: Config) -> Result<Vec<Self>> {
+    pub fn read(config: &Fields) -> Result<Vec<Self>> {
         if let Some(value) = config.get("pooling_mode") {
             let names = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
             let mode = |name: &Value| Some(MODES.iter().find(|(_, known, _)| name == known)?.0);

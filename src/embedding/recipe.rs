@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::pooling::{Pooling, normalize};
 use crate::base::Result;
-use crate::models::config::Config;
+use crate::base::fields::Fields;
 use crate::models::encoder::EncoderConfig;
 use crate::{bail, ensure};
 
@@ -52,12 +52,11 @@ impl ModuleList {
 }
 
 /// The JSON files that make a recipe. One that is absent is an empty object.
-#[derive(Clone, Copy)]
 pub struct RecipeFiles<'a> {
-    pub transformer: Config<'a>,
-    pub pooling: Config<'a>,
-    pub settings: Config<'a>,
-    pub tokenizer: Config<'a>,
+    pub transformer: Fields<'a>,
+    pub pooling: Fields<'a>,
+    pub settings: Fields<'a>,
+    pub tokenizer: Fields<'a>,
 }
 
 pub struct Recipe {
@@ -75,19 +74,20 @@ pub struct Recipe {
 
 impl Recipe {
     pub fn new(encoder: &EncoderConfig, files: RecipeFiles, normalizes: bool) -> Result<Self> {
-        let RecipeFiles { transformer, pooling, settings, tokenizer } = files;
-        transformer.expect_text("transformer_task", "feature-extraction")?;
-        transformer.expect_text("module_output_name", "token_embeddings")?;
+        let RecipeFiles { transformer, pooling, settings, tokenizer } = &files;
+        transformer.expect_string("transformer_task", "feature-extraction")?;
+        transformer.expect_string("module_output_name", "token_embeddings")?;
         transformer.refuse(&["processing_kwargs", "query_expansion", "tokenizer_args", "config_args"])?;
-        settings.expect_text("model_type", "SentenceTransformer")?;
-        tokenizer.expect_text("truncation_side", "right")?;
+        settings.expect_string("model_type", "SentenceTransformer")?;
+        tokenizer.expect_string("truncation_side", "right")?;
 
         let prompt = default_prompt(settings)?;
         if !prompt.is_empty() && pooling.flag("include_prompt")? == Some(false) {
             return Err(pooling.unsupported("include_prompt", "true in a model with a default prompt"));
         }
         // A tokenizer with no limit writes 1e30, which saturates.
-        let tokenizer_limit = tokenizer.number("model_max_length")?.filter(|most| *most >= 1.0).map(|most| most as u32);
+        let tokenizer_limit =
+            tokenizer.non_negative("model_max_length")?.filter(|most| *most >= 1.0).map(|most| most as u32);
         let max_length = transformer.optional_size("max_seq_length")?.or(tokenizer_limit).unwrap_or(u32::MAX);
         let poolings = Pooling::read(pooling)?;
         let pooled = encoder.hidden_size * poolings.len() as u32;
@@ -122,8 +122,8 @@ impl Recipe {
     }
 }
 
-fn default_prompt(settings: Config<'_>) -> Result<&str> {
-    let Some(name) = settings.text("default_prompt_name")? else { return Ok("") };
+fn default_prompt<'a>(settings: &Fields<'a>) -> Result<&'a str> {
+    let Some(name) = settings.string("default_prompt_name")? else { return Ok("") };
     let prompt = settings.get("prompts").and_then(|prompts| prompts.get(name)).and_then(Value::as_str);
     prompt.ok_or_else(|| settings.invalid("default_prompt_name", "the name of one of the prompts"))
 }

@@ -50,7 +50,7 @@ struct EmbeddingUsage {
 
 impl EmbeddingRequest {
     pub fn read(body: &Value, model: &EmbeddingText) -> Result<Self> {
-        let mut fields = Fields::new("", body)?;
+        let fields = Fields::of_argument("", body)?;
         fields.string("model")?;
         fields.string("user")?;
         let dimensions = fields.count("dimensions", 1..=model.recipe.dimensions)?.unwrap_or(model.recipe.dimensions);

@@ -36,7 +36,7 @@ pub struct ImageRequest {
 
 impl ImageRequest {
     pub fn read(body: &Value, rules: ImageRules, random_seed: u32) -> Result<Self> {
-        let mut fields = Fields::new("", body)?;
+        let fields = Fields::of_argument("", body)?;
         let seed = |value| integer(value).filter(|seed| (0..=MAX_SEED).contains(seed)).map(|seed| seed as u64);
         let guidance = fields.number("guidance", 0.0..=100.0)?.unwrap_or(4.0);
         let request = Self {
@@ -45,8 +45,8 @@ impl ImageRequest {
             steps: fields.count("steps", 1..=MAX_STEPS)?.unwrap_or(if rules.distilled { 4 } else { 50 }),
             seed: fields.optional("seed", "an integer from 0 to 2^53 - 1", seed)?.unwrap_or(random_seed.into()),
             guidance: (guidance > 1.0 && !rules.distilled).then_some(guidance),
-            width: side(&mut fields, "width", rules.token_side)?,
-            height: side(&mut fields, "height", rules.token_side)?,
+            width: side(&fields, "width", rules.token_side)?,
+            height: side(&fields, "height", rules.token_side)?,
         };
         fields.finish().map(|()| request)
     }
@@ -61,7 +61,7 @@ impl ImageRequest {
     }
 }
 
-fn side(fields: &mut Fields, name: &'static str, multiple: u32) -> Result<Option<u32>> {
+fn side(fields: &Fields, name: &'static str, multiple: u32) -> Result<Option<u32>> {
     let Some(value) = fields.get(name) else { return Ok(None) };
     let expected = format!("a multiple of {multiple} from {multiple} to {MAX_SIDE}");
     let asked = value.as_f64().ok_or_else(|| wrong(name, &expected, value))?;

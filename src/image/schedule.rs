@@ -5,7 +5,7 @@ use std::f64::consts::TAU;
 use serde_json::Value;
 
 use crate::base::Result;
-use crate::models::config::Config;
+use crate::base::fields::Fields;
 
 /// Above this many tokens, the shift does not depend on the number of steps.
 const LONG_SEQUENCE: f64 = 4300.0;
@@ -19,7 +19,7 @@ pub enum Schedule {
 }
 
 impl Schedule {
-    pub fn read(config: Config) -> Result<Self> {
+    pub fn read(config: &Fields) -> Result<Self> {
         let supported: [(&str, Value); 9] = [
             ("_class_name", "FlowMatchEulerDiscreteScheduler".into()),
             ("time_shift_type", "exponential".into()),
@@ -35,7 +35,7 @@ impl Schedule {
             return Err(config.unsupported(key, &only.to_string()));
         }
         let dynamic = config.flag("use_dynamic_shifting")?.unwrap_or(false);
-        Ok(if dynamic { Self::Dynamic } else { Self::Fixed(config.number("shift")?.unwrap_or(1.0)) })
+        Ok(if dynamic { Self::Dynamic } else { Self::Fixed(config.non_negative("shift")?.unwrap_or(1.0)) })
     }
 
     /// `steps + 1` levels, from 1 down to 0.

@@ -5,15 +5,15 @@ use serde_json::Value;
 
 use super::request::ImageRules;
 use super::schedule::Schedule;
+use crate::base::fields::Fields;
 use crate::base::{Result, json};
 use crate::ensure;
 use crate::language::measure::ModelInfo;
-use crate::models::config::Config;
 use crate::models::decoder::DecoderConfig;
 use crate::models::flux2::{TextEncoder, Transformer, TransformerConfig};
 use crate::models::vae::{Vae, VaeConfig};
 use crate::runtime::Runtime;
-use crate::source::{Checkpoint, Progress, TensorIndex};
+use crate::source::{Checkpoint, Part, Progress, TensorIndex};
 use crate::weights::{Quantize, WeightLoader, budget};
 
 const INDEX: &str = "model_index.json";
@@ -36,7 +36,7 @@ pub struct ImageSpec {
 
 impl ImageSpec {
     pub async fn read(checkpoint: &Checkpoint, quantize: Option<Quantize>) -> Result<Self> {
-        let distilled = read_config(checkpoint, INDEX, |index| match index.text("_class_name")? {
+        let distilled = read_config(checkpoint, INDEX, |index| match index.string("_class_name")? {
             Some(PIPELINE) => Ok(index.flag("is_distilled")?.unwrap_or(false)),
             _ => Err(index.unsupported("_class_name", PIPELINE)),
         })
@@ -54,10 +54,10 @@ impl ImageSpec {
             InvalidModel,
             "transformer/config.json: expected in_channels to be the {expected} of the VAE's patches, found {found}"
         );
-        let (text_tensors, transformer_tensors, vae_tensors) = try_join!(
-            checkpoint.tensors("text_encoder", "model"),
-            checkpoint.tensors("transformer", WEIGHTS),
-            checkpoint.tensors("vae", WEIGHTS),
+        let ((text_tensors, _), (transformer_tensors, _), (vae_tensors, _)) = try_join!(
+            checkpoint.tensors(Part { folder: "text_encoder", stem: "model" }),
+            checkpoint.tensors(Part { folder: "transformer", stem: WEIGHTS }),
+            checkpoint.tensors(Part { folder: "vae", stem: WEIGHTS }),
         )?;
         let rules = ImageRules { distilled, token_side: 2 * vae.scale() };
         Ok(Self { rules, schedule, text, transformer, vae, quantize, text_tensors, transformer_tensors, vae_tensors })
@@ -126,6 +126,6 @@ async fn load<T>(
     weights.load(progress).await.map(|()| network)
 }
 
-async fn read_config<T>(checkpoint: &Checkpoint, path: &str, read: impl Fn(Config) -> Result<T>) -> Result<T> {
-    read(Config::new(path, &json::parse::<Value>(path, &checkpoint.read(path).await?)?))
+async fn read_config<T>(checkpoint: &Checkpoint, path: &str, read: impl Fn(&Fields) -> Result<T>) -> Result<T> {
+    read(&Fields::of_file(path, &json::parse::<Value>(path, &checkpoint.read(path).await?)?))
 }

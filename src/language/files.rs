@@ -4,12 +4,14 @@ use futures::try_join;
 use serde_json::Value;
 
 use super::model_text::{ModelText, TextFiles};
+use crate::base::fields::Fields;
 use crate::base::{Result, json};
-use crate::models::config::Config;
-use crate::models::decoder::DecoderConfig;
-use crate::models::gguf::read_decoder;
-use crate::source::{Checkpoint, Gguf, TensorIndex};
+use crate::error;
+use crate::models::decoder::{DecoderConfig, read_gguf};
+use crate::source::{Checkpoint, GgufHeader, Part, TensorIndex};
 use crate::text::GgufText;
+
+const CONFIG: &str = "config.json";
 
 pub struct LanguageFiles {
     pub config: DecoderConfig,
@@ -21,20 +23,27 @@ pub struct LanguageFiles {
 pub enum TextSource {
     /// Beside the `config.json` with these bytes.
     Files(Vec<u8>),
-    Embedded(Gguf),
+    Embedded(GgufHeader),
 }
 
 impl LanguageFiles {
     /// Reads the config and the headers alone.
     pub async fn read(checkpoint: &Checkpoint) -> Result<Self> {
-        if let Some(path) = checkpoint.gguf_file() {
-            let mut gguf = Gguf::open(checkpoint, path).await?;
-            let (config, tensors) = read_decoder(&mut gguf).await?;
-            return Ok(Self { config, tensors, text: TextSource::Embedded(gguf) });
+        // The config comes first, since it tells best what is wrong with a checkpoint of another kind.
+        let mut from_json = None;
+        if checkpoint.gguf_file().is_none() {
+            let bytes = checkpoint.read(CONFIG).await?;
+            from_json =
+                Some((DecoderConfig::read(&Fields::of_file(CONFIG, &json::parse::<Value>(CONFIG, &bytes)?))?, bytes));
         }
-        let bytes = checkpoint.read("config.json").await?;
-        let config = DecoderConfig::read(Config::new("config.json", &json::parse::<Value>("config.json", &bytes)?))?;
-        Ok(Self { config, tensors: checkpoint.tensors("", "model").await?, text: TextSource::Files(bytes) })
+        match (checkpoint.tensors(Part::MODEL).await?, from_json) {
+            ((tensors, Some(gguf)), _) => {
+                let (config, tensors) = read_gguf(&gguf, tensors).await?;
+                Ok(Self { config, tensors, text: TextSource::Embedded(gguf) })
+            }
+            ((tensors, None), Some((config, bytes))) => Ok(Self { config, tensors, text: TextSource::Files(bytes) }),
+            ((_, None), None) => Err(error!(Internal, "a GGUF file was read without its metadata")),
+        }
     }
 }
 
@@ -42,7 +51,7 @@ impl TextSource {
     pub async fn read(self, checkpoint: &Checkpoint) -> Result<ModelText> {
         match self {
             Self::Files(config) => read_files(checkpoint, &config).await,
-            Self::Embedded(Gguf { path, metadata, .. }) => {
+            Self::Embedded(GgufHeader { path, metadata }) => {
                 let text = GgufText::read(&path, &metadata)?;
                 let files = TextFiles {
                     tokenizer_json: &text.tokenizer,

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::engine::LanguageSpec;
+use super::engine::{KvCache, LanguageSpec};
 use crate::base::Result;
 use crate::models::decoder::{Decoder, DecoderConfig, LanguageHead};
 use crate::runtime::Runtime;
@@ -52,11 +52,10 @@ pub fn describe(
 
 pub fn check_budget(runtime: &Runtime, spec: &LanguageSpec) -> Result<()> {
     let LanguageSpec { config, tensors, context_length, quantize } = spec;
-    let f16_rows = 2 * u64::from(config.layers) * u64::from(MIN_TOKENS.min(*context_length));
-    let cache_bytes = 2 * f16_rows * u64::from(config.heads.kv_cols());
+    let cache_bytes = KvCache::bytes(config, MIN_TOKENS.min(*context_length));
     budget::check(runtime, tensors, *quantize, cache_bytes, &|weights| declare(config, weights))
 }
 
 fn declare(config: &DecoderConfig, weights: &mut WeightLoader) -> Result<()> {
-    LanguageHead::new(config, &Decoder::new(config, config.layers, weights)?, weights).map(drop)
+    LanguageHead::new(config, &Decoder::new(config, weights)?, weights).map(drop)
 }

@@ -94,9 +94,9 @@ fn end_tokens(file: &str, config: &Value) -> Result<Vec<u32>> {
 }
 
 fn default_sampling(generation: &Value) -> Result<Sampling> {
-    let mut fields = Fields::new("", generation)?;
+    let fields = Fields::of_argument("", generation)?;
     let mut sampling = Sampling::default();
-    read_shared_sampling(&mut fields, &mut sampling, f64::from(f32::MAX))?;
+    read_shared_sampling(&fields, &mut sampling, f64::from(f32::MAX))?;
     if fields.flag("do_sample")? == Some(false) {
         sampling.temperature = 0.0;
     }

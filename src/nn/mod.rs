@@ -1,5 +1,13 @@
 //! The building blocks that models share.
 
+mod attention;
+mod mlp;
+mod projection;
+mod rope;
 mod scope;
 
-pub use scope::{Module, Projection, WeightScope};
+pub use attention::{AttentionContext, SelfAttention};
+pub use mlp::Mlp;
+pub use projection::Projection;
+pub use rope::Rope;
+pub use scope::{ALIGN, Module, WeightScope};

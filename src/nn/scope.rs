@@ -1,25 +1,17 @@
 //! Declares PyTorch's modules by their names, with the shapes that a config gives them.
 
+use std::ops::Range;
+
+use super::projection::Projection;
 use crate::base::Result;
-use crate::ops::{Linear, Matrix, Norm, View};
+use crate::ops::{Matrix, Norm, View};
 use crate::weights::{Rows, WeightLoader};
 
 /// Parts of a matrix start at multiples of this many rows, unless its rows are heads.
-const ALIGN: u32 = 8;
+pub const ALIGN: u32 = 8;
 
 /// A module's name and the number of its outputs.
 pub type Module<'a> = (&'a str, u32);
-
-pub struct Projection {
-    weight: Matrix,
-    bias: Option<View>,
-}
-
-impl Projection {
-    pub fn linear(&self, norm: Option<&Norm>) -> Linear {
-        Linear { norm: norm.cloned(), bias: self.bias.clone(), ..Linear::new(&self.weight) }
-    }
-}
 
 /// The tensors under one prefix.
 pub struct WeightScope<'a> {
@@ -29,6 +21,11 @@ pub struct WeightScope<'a> {
 }
 
 impl<'a> WeightScope<'a> {
+    /// The tensors under no prefix.
+    pub fn root(weights: &'a mut WeightLoader) -> Self {
+        Self { weights, prefix: String::new() }
+    }
+
     /// The first of `prefixes` under which the checkpoint has `module`, or else the first.
     pub fn find(weights: &'a mut WeightLoader, prefixes: &[&str], module: &str) -> Self {
         let found = prefixes.iter().find(|prefix| weights.contains(&format!("{prefix}{module}.weight")));
@@ -48,8 +45,17 @@ impl<'a> WeightScope<'a> {
         self.weights.table(self.rows(module), cols)
     }
 
-    /// The `kind` tensors of `modules`, end to end, with `add` added.
-    pub fn vector(&mut self, modules: &[Module], kind: &str, add: f32) -> Result<View> {
+    /// The `kind` tensors of `modules`, end to end.
+    pub fn vector(&mut self, modules: &[Module], kind: &str) -> Result<View> {
+        self.shifted_vector(modules, kind, 0.0)
+    }
+
+    /// The gains of RMS norms, end to end, in a family that adds `offset` to them. GGUF stores them with it added.
+    pub fn gains(&mut self, modules: &[Module], offset: f32) -> Result<View> {
+        self.shifted_vector(modules, "weight", if self.weights.is_gguf() { 0.0 } else { offset })
+    }
+
+    fn shifted_vector(&mut self, modules: &[Module], kind: &str, add: f32) -> Result<View> {
         let names: Vec<_> = modules.iter().map(|&(module, len)| (self.name(module, kind), len)).collect();
         View::of(&self.weights.vectors(&names, add)?)
     }
@@ -58,7 +64,7 @@ impl<'a> WeightScope<'a> {
     pub fn layer_norm(&mut self, module: Module, eps: f32) -> Result<Norm> {
         let old = self.weights.contains(&self.name(module.0, "gamma"));
         let [gain, shift] = if old { ["gamma", "beta"] } else { ["weight", "bias"] };
-        let (gain, shift) = (self.vector(&[module], gain, 0.0)?, self.vector(&[module], shift, 0.0)?);
+        let (gain, shift) = (self.vector(&[module], gain)?, self.vector(&[module], shift)?);
         Ok(Norm { centred: true, shift: Some(shift), ..Norm::rms(gain, eps) })
     }
 
@@ -87,14 +93,34 @@ impl<'a> WeightScope<'a> {
 
     /// One module that holds `inner` gate rows and then as many up rows.
     pub fn fused_gated(&mut self, (module, inner): Module, cols: u32, bias: bool) -> Result<Projection> {
-        let [gate, up] =
-            [0..inner, inner..2 * inner].map(|range| Rows::slice(self.name(module, "weight"), 2 * inner, range));
-        let weight = self.weights.gated(gate, up, cols)?;
+        let weight = self.gated_rows((module, 2 * inner), inner, cols)?;
         self.projection(weight, &[(module, 2 * inner)], bias)
     }
 
+    /// A convolution with a bias, as the layer that multiplies its patches of `side` x `side` pixels.
+    pub fn conv2d(&mut self, module: Module, inputs: u32, side: u32) -> Result<Projection> {
+        let weight = self.weights.filters(&self.name(module.0, "weight"), module.1, inputs, side)?;
+        self.projection(weight, &[module], true)
+    }
+
+    /// Some rows of a module that has no bias.
+    pub fn slice(&mut self, module: Module, rows: Range<u32>, cols: u32) -> Result<Projection> {
+        let rows = Rows::slice(self.name(module.0, "weight"), module.1, rows);
+        Ok(Projection::new(self.weights.matrix(&[rows], cols, ALIGN)?, None))
+    }
+
+    /// The last rows of a module that has no bias: `inner` gate rows and as many up rows.
+    pub fn gated_tail(&mut self, module: Module, inner: u32, cols: u32) -> Result<Projection> {
+        Ok(Projection::new(self.gated_rows(module, inner, cols)?, None))
+    }
+
+    fn gated_rows(&mut self, (module, total): Module, inner: u32, cols: u32) -> Result<Matrix> {
+        let half = |end: u32| Rows::slice(self.name(module, "weight"), total, end - inner..end);
+        self.weights.gated(half(total - inner), half(total), cols)
+    }
+
     fn projection(&mut self, weight: Matrix, modules: &[Module], bias: bool) -> Result<Projection> {
-        Ok(Projection { weight, bias: bias.then(|| self.vector(modules, "bias", 0.0)).transpose()? })
+        Ok(Projection::new(weight, bias.then(|| self.vector(modules, "bias")).transpose()?))
     }
 
     fn rows(&self, (module, count): Module) -> Rows {

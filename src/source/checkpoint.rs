@@ -4,24 +4,36 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use futures::{StreamExt, TryStreamExt, stream};
-
 use super::address::{Address, Source, SourceOptions};
 use super::cache::{self, CacheEntry};
 use super::file::File;
+use super::gguf::{self, GgufHeader};
 use super::http::download::{Download, Origin};
 use super::http::remote::Remote;
 use super::http::status;
 use super::index::TensorIndex;
 use super::local::Local;
-use crate::base::{Code, Error, Result};
-use crate::formats::{TensorInfo, is_relative_path, safetensors};
-use crate::{ensure, error};
+use super::safetensors;
+use crate::base::{Code, Result};
+use crate::ensure;
+use crate::formats::is_relative_path;
 
-/// Shards whose headers are read at once.
-const HEADER_LANES: usize = 6;
 /// How often a load starts, while its files turn out to be stale. The last start leaves the cache out.
 const STARTS: u32 = 3;
+
+/// One network of a checkpoint, by where its safetensors would be.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Part {
+    /// Empty for the top one.
+    pub folder: &'static str,
+    /// The file's name without `.safetensors`.
+    pub stem: &'static str,
+}
+
+impl Part {
+    /// The only network of a transformers folder or of a GGUF file.
+    pub const MODEL: Self = Self { folder: "", stem: "model" };
+}
 
 /// Clones share one state. A file that was seen once is either read as it was then or not at all.
 #[derive(Clone)]
@@ -144,38 +156,16 @@ impl Checkpoint {
         file.read(0..file.size()).await.map(Some)
     }
 
-    /// Reads the headers of `{folder}/{stem}.safetensors` or of its shards. `folder` is empty for the top one.
-    pub async fn tensors(&self, folder: &str, stem: &str) -> Result<TensorIndex> {
-        let path = |name: &str| if folder.is_empty() { name.into() } else { format!("{folder}/{name}") };
-        let absent = match self.find(&path(&format!("{stem}.safetensors"))).await? {
-            Ok(file) => {
-                let tensors = read_header(&file).await?.into_iter().map(|(name, info)| (name, (file.clone(), info)));
-                return Ok(TensorIndex::new(tensors.collect()));
-            }
-            Err(absent) => absent,
-        };
-        let index = path(&format!("{stem}.safetensors.index.json"));
-        let Some(bytes) = self.read_optional(&index).await? else {
-            return Err(Error::new(absent.code, format!("{}, nor {index}", absent.message)));
-        };
-        let shards = safetensors::parse_shards(&index, &bytes)?;
-        let reads = shards.into_iter().map(|(shard, names)| self.read_shard(path(&shard), names));
-        let tensors = stream::iter(reads).buffered(HEADER_LANES).try_concat().await?;
-        Ok(TensorIndex::new(tensors.into_iter().collect()))
-    }
-
-    async fn read_shard(&self, path: String, names: Vec<String>) -> Result<Vec<(String, (File, TensorInfo))>> {
-        let file = self.file(&path).await?;
-        let mut header = read_header(&file).await?;
-        let locate = |name: String| match header.remove(&name) {
-            Some(info) => Ok((name, (file.clone(), info))),
-            None => Err(error!(InvalidModel, "{path}: expected tensor {name}, which the index puts there, found none")),
-        };
-        names.into_iter().map(locate).collect()
+    /// Reads the headers of a part's files, in whichever format they are. GGUF's come with their metadata.
+    pub async fn tensors(&self, part: Part) -> Result<(TensorIndex, Option<GgufHeader>)> {
+        match self.gguf_file().filter(|_| part == Part::MODEL) {
+            Some(path) => gguf::read(self, path).await.map(|(tensors, header)| (tensors, Some(header))),
+            None => Ok((safetensors::read(self, part).await?, None)),
+        }
     }
 
     /// The inner error says that there is no such file.
-    async fn find(&self, path: &str) -> Result<Result<File>> {
+    pub(super) async fn find(&self, path: &str) -> Result<Result<File>> {
         let name = self.name();
         ensure!(is_relative_path(path), InvalidModel, "expected the path of a file in {name}, found {path:?}");
         if let Some(known) = self.0.files.borrow().get(path) {
@@ -193,10 +183,4 @@ impl Checkpoint {
         };
         Ok(self.0.files.borrow_mut().entry(path.into()).or_insert(file).clone())
     }
-}
-
-async fn read_header(file: &File) -> Result<BTreeMap<String, TensorInfo>> {
-    let start = file.read(0..file.size().min(64)).await?;
-    let header = file.read(safetensors::locate_header(file.path(), &start, file.size())?).await?;
-    safetensors::parse_header(file.path(), &header, file.size())
 }

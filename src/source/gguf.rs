@@ -6,67 +6,47 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::checkpoint::Checkpoint;
 use super::file::File;
+use super::index::TensorIndex;
 use crate::base::Result;
+use crate::formats::TensorInfo;
 use crate::formats::gguf::{Header, MAX_HEADER_BYTES, Metadata, ParsedHeader, parse_header};
 use crate::formats::safetensors::{MAX_SHARDS, MAX_TENSORS};
-use crate::formats::{StoredType, TensorInfo};
-use crate::tensor::DType;
 use crate::{bail, ensure};
 
 /// Nothing says how long a header is, so this much is read first, and then as much again as there is.
 const FIRST_READ_BYTES: u64 = 256 << 10;
 const HEADER_LANES: usize = 4;
 
-/// The headers of a model's files.
-pub struct Gguf {
+/// What a GGUF model says besides its tensors. It holds the tokenizer, so it is dropped once that is built.
+pub struct GgufHeader {
     /// That of the first file.
     pub path: String,
     pub metadata: Metadata,
-    pub tensors: BTreeMap<String, (File, TensorInfo)>,
 }
 
-impl Gguf {
-    /// `path` names the model's file, or any one of its parts.
-    pub async fn open(checkpoint: &Checkpoint, path: &str) -> Result<Self> {
-        let mut paths = part_paths(path)?;
-        let (count, path) = (paths.len(), paths.remove(0));
-        let (file, first) = read_part(checkpoint, &path, 0, count).await?;
-        let mut gguf = Self { path, metadata: first.metadata, tensors: BTreeMap::new() };
-        gguf.add(&file, first.tensors)?;
-        let reads = paths.iter().zip(1..).map(|(path, place)| read_part(checkpoint, path, place, count));
-        let mut parts = stream::iter(reads).buffered(HEADER_LANES);
-        while let Some((file, header)) = parts.try_next().await? {
-            gguf.add(&file, header.tensors)?;
-        }
-        Ok(gguf)
+/// `path` names the model's file, or any one of its parts.
+pub async fn read(checkpoint: &Checkpoint, path: &str) -> Result<(TensorIndex, GgufHeader)> {
+    let mut paths = part_paths(path)?;
+    let (count, path, mut tensors) = (paths.len(), paths.remove(0), BTreeMap::new());
+    let (file, first) = read_part(checkpoint, &path, 0, count).await?;
+    add(&mut tensors, &file, first.tensors)?;
+    let reads = paths.iter().zip(1..).map(|(path, place)| read_part(checkpoint, path, place, count));
+    let mut parts = stream::iter(reads).buffered(HEADER_LANES);
+    while let Some((file, header)) = parts.try_next().await? {
+        add(&mut tensors, &file, header.tensors)?;
     }
+    Ok((TensorIndex::of_gguf(tensors), GgufHeader { path, metadata: first.metadata }))
+}
 
-    /// The values of a short f32 tensor, if there is one of that name. It is no longer among the tensors afterwards.
-    pub async fn take_floats(&mut self, name: &str) -> Result<Option<Vec<f32>>> {
-        const MOST: u64 = 4096;
-        let Some((file, info)) = self.tensors.remove(name) else { return Ok(None) };
-        ensure!(
-            info.stored == StoredType::Dense(DType::F32) && info.elements() <= MOST,
-            InvalidModel,
-            "{}, tensor {name}: expected at most {MOST} of float32, found {:?} of {}",
-            file.path(),
-            info.shape,
-            info.stored
-        );
-        Ok(Some(file.read(info.bytes).await?.as_chunks().0.iter().copied().map(f32::from_le_bytes).collect()))
-    }
-
-    fn add(&mut self, file: &File, tensors: BTreeMap<String, TensorInfo>) -> Result<()> {
-        let path = file.path();
-        let count = self.tensors.len() + tensors.len();
-        ensure!(count <= MAX_TENSORS, InvalidModel, "{path}: expected at most {MAX_TENSORS} tensors, found {count}");
-        for (name, info) in tensors {
-            if let Some((other, _)) = self.tensors.insert(name.clone(), (file.clone(), info)) {
-                bail!(InvalidModel, "{path}: tensor {name} is also in {}", other.path());
-            }
+fn add(all: &mut BTreeMap<String, (File, TensorInfo)>, file: &File, own: BTreeMap<String, TensorInfo>) -> Result<()> {
+    let (path, count) = (file.path(), all.len() + own.len());
+    ensure!(count <= MAX_TENSORS, InvalidModel, "{path}: expected at most {MAX_TENSORS} tensors, found {count}");
+    for (name, info) in own {
+        if let Some((other, _)) = all.insert(name.clone(), (file.clone(), info)) {
+            bail!(InvalidModel, "{path}: tensor {name} is also in {}", other.path());
         }
-        Ok(())
     }
+    Ok(())
 }
 
 /// All the parts that a name such as `model-00001-of-00003.gguf` implies, or else `path` alone.

@@ -11,11 +11,12 @@ mod http;
 mod index;
 mod local;
 mod progress;
+mod safetensors;
 
 pub use address::{Address, Source, SourceOptions, is_url};
-pub use checkpoint::Checkpoint;
+pub use checkpoint::{Checkpoint, Part};
 pub use chunk::Chunk;
 pub use file::{File, stream};
-pub use gguf::Gguf;
+pub use gguf::GgufHeader;
 pub use index::TensorIndex;
 pub use progress::Progress;

@@ -8,10 +8,10 @@ use serde_json::{Value, json};
 
 use self::scheme::Scheme;
 use self::vocabulary::{Kind, Vocabulary};
+use crate::base::fields::Fields;
 use crate::base::{Error, Result};
 use crate::error;
 use crate::formats::gguf::Metadata;
-use crate::models::config::Config;
 
 /// A file states one end token, and its model may end a turn with another.
 const END_TOKENS: [&str; 7] =
@@ -49,7 +49,7 @@ struct Bpe<'a> {
 impl GgufText {
     /// `path` is the file's name in errors.
     pub fn read(path: &str, metadata: &Metadata) -> Result<Self> {
-        let file = Config::new(path, metadata.scalars());
+        let file = &Fields::of_file(path, metadata.scalars());
         let scheme = Scheme::read(file)?;
         let in_file = |error: Error| error.context(path);
         let tokens = metadata.strings("tokenizer.ggml.tokens").map_err(in_file)?;
@@ -63,7 +63,7 @@ impl GgufText {
 
         // SentencePiece has its own ids for these, which a file may leave out.
         let special = |name: &str, default: Option<u64>| {
-            let id = file.read(&format!("tokenizer.ggml.{name}_token_id"), "a token id", Value::as_i64)?;
+            let id = file.optional(&format!("tokenizer.ggml.{name}_token_id"), "a token id", Value::as_i64)?;
             let id = id.map_or(default.filter(|_| scheme.sentencepiece), |id| id.try_into().ok());
             Result::Ok(id.and_then(|id| vocabulary.token(id)))
         };

@@ -62,6 +62,10 @@ impl WeightLoader {
         self.index.contains(name)
     }
 
+    pub fn is_gguf(&self) -> bool {
+        self.index.is_gguf()
+    }
+
     /// An f32 tensor of shape `[len]`, stored with that shape.
     pub fn vector(&mut self, name: &str, len: u32) -> Result<Tensor> {
         self.vectors(&[(name, len)], 0.0)

@@ -53,6 +53,13 @@ impl Metadata {
         &self.scalars
     }
 
+    /// The first `count` elements of an array of any type, or all if there are fewer. `None` if the key is no array.
+    pub fn values(&self, key: &str, count: usize) -> Option<Vec<Value>> {
+        let (kind, bytes) = self.arrays.get(key)?;
+        let mut reader = HeaderReader::new(bytes, bytes.len() as u64);
+        Some(std::iter::from_fn(|| read_scalar(&mut reader, *kind).ok()).take(count).collect())
+    }
+
     pub fn strings(&self, key: &str) -> Result<Option<Vec<Cow<'_, str>>>> {
         let Some(bytes) = self.array(key, &[STRING], "strings")? else { return Ok(None) };
         let mut reader = HeaderReader::new(bytes, bytes.len() as u64);

@@ -10,8 +10,6 @@ use crate::tensor::DType;
 const MIN_CAPACITY: u32 = 256;
 /// A cache is made smaller only when it is this many times too large, so that mixed requests leave it be.
 const SLACK: u32 = 8;
-/// Angles are made this many positions at a time, since wasm memory never shrinks.
-const ANGLE_ROWS: u32 = 4096;
 
 pub struct KvCache {
     capacity: u32,
@@ -34,8 +32,9 @@ impl KvCache {
 
     /// A cache with no memory yet.
     pub fn declare(runtime: &Runtime, config: &DecoderConfig, capacity: u32) -> Result<Self> {
-        let tensors = (0..2 * config.layers).map(|_| runtime.deferred(&[capacity, config.heads.kv_cols()], DType::F16));
-        let angles = config.ropes.iter().map(|rope| runtime.deferred(&[capacity, rope.width()], DType::F32));
+        let widths = config.attentions().flat_map(|attention| [attention.heads.kv_cols(); 2]);
+        let tensors = widths.map(|width| runtime.deferred(&[capacity, width], DType::F16));
+        let angles = config.ropes.iter().map(|rope| runtime.deferred(&[capacity, rope.at(false).width()], DType::F32));
         let (tensors, angles) = (tensors.collect::<Result<_>>()?, angles.collect::<Result<_>>()?);
         Ok(Self { capacity, tensors, angles, long: false, tokens: Vec::new() })
     }
@@ -58,13 +57,8 @@ impl KvCache {
     }
 
     fn write_angles(&self, config: &DecoderConfig, long: bool) -> Result<()> {
-        for (rope, table) in config.ropes.iter().zip(&self.angles) {
-            for first in (0..self.capacity).step_by(ANGLE_ROWS as usize) {
-                let angles = rope.angles_at(first..self.capacity.min(first + ANGLE_ROWS), long);
-                table.write(4 * u64::from(first) * u64::from(rope.width()), &angles)?;
-            }
-        }
-        Ok(())
+        let mut tables = config.ropes.iter().zip(&self.angles);
+        tables.try_for_each(|(rope, table)| rope.at(long).write_table(0..self.capacity.into(), table))
     }
 
     /// Takes over the contents of `old`, as far as they fit.
@@ -84,13 +78,17 @@ impl KvCache {
         self.capacity
     }
 
-    pub fn sequence<'a>(&self, layer: usize, rope: Option<usize>, cursor: &'a Cursor) -> Result<Sequence<'a>> {
-        Ok(Sequence {
-            keys: View::of(&self.tensors[2 * layer])?,
-            values: View::of(&self.tensors[2 * layer + 1])?,
-            angles: rope.map(|rope| View::of(&self.angles[rope])).transpose()?,
-            cursor: Some(cursor),
-            ranges: None,
-        })
+    /// The bytes of the keys and values of `tokens`.
+    pub fn bytes(config: &DecoderConfig, tokens: u32) -> u64 {
+        config
+            .attentions()
+            .map(|attention| 2 * DType::F16.size() * u64::from(attention.heads.kv_cols()) * u64::from(tokens))
+            .sum()
+    }
+
+    pub fn sequence<'a>(&self, cursor: &'a Cursor) -> Result<Sequence<'a>> {
+        let kv = self.tensors.as_chunks().0.iter().map(|[keys, values]| Ok((View::of(keys)?, View::of(values)?)));
+        let angles = self.angles.iter().map(View::of).collect::<Result<_>>()?;
+        Ok(Sequence { kv: kv.collect::<Result<_>>()?, angles, cursor: Some(cursor), ranges: None })
     }
 }

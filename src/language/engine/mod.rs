@@ -7,6 +7,7 @@ mod sampler;
 mod session;
 
 pub use gpu::GpuEngine;
+pub use kv_cache::KvCache;
 pub use network::{LanguageSpec, Network, PREFILL_CHUNK, Step};
 
 use crate::base::Result;

@@ -4,8 +4,8 @@ use super::kv_cache::KvCache;
 use super::sampler::SamplerState;
 use crate::backend::Executor;
 use crate::base::Result;
-use crate::models::decoder::{Decoder, DecoderConfig, LanguageHead};
-use crate::ops::{Cursor, Output, Program, View};
+use crate::models::decoder::{Decoder, DecoderConfig, LanguageHead, Readout};
+use crate::ops::{Cursor, Program, View};
 use crate::runtime::{Runtime, Tensor};
 use crate::source::TensorIndex;
 use crate::tensor::DType;
@@ -62,7 +62,7 @@ impl Network {
         weights: &mut WeightLoader,
         capacity: u32,
     ) -> Result<Self> {
-        let decoder = Decoder::new(config, config.layers, weights)?;
+        let decoder = Decoder::new(config, weights)?;
         Ok(Self {
             head: LanguageHead::new(config, &decoder, weights)?,
             decoder,
@@ -82,31 +82,14 @@ impl Network {
     pub fn record(&self, step: Step, program: &mut Program) -> Result<()> {
         let last = View::of(&self.last_hidden)?;
         match step {
-            Step::Body { rows } => self.body(program, rows, &last),
+            Step::Body { rows } => {
+                let sequence = self.cache.sequence(&self.cursor)?;
+                self.decoder.forward(program, &self.cursor.tokens(rows)?, &sequence, Readout::LastToken(&last))
+            }
             Step::Head { adjusted } => {
                 let logits = self.head.logits(program, &last)?;
                 program.sample(&logits, self.sampler.operands(adjusted), &self.cursor)
             }
         }
-    }
-
-    fn body(&self, program: &mut Program, rows: u32, last: &View) -> Result<()> {
-        let Self { cache, cursor, .. } = self;
-        let output = if rows == 1 { Output::Into(last) } else { Output::New };
-        let x = self.decoder.embed(program, &cursor.tokens(rows)?, output)?;
-        self.decoder.add_positions(program, &x, cursor)?;
-        let layers = self.decoder.layers();
-        for (index, layer) in layers.iter().enumerate() {
-            let sequence = cache.sequence(index, layer.rope(), cursor)?;
-            if rows == 1 || index + 1 < layers.len() {
-                layer.forward(program, &x, &sequence)?;
-                continue;
-            }
-            let queries = layer.project_qkv(program, &x, &sequence)?;
-            let query = program.last_row(&queries, cursor, Output::New)?;
-            program.last_row(&x, cursor, Output::Into(last))?;
-            layer.attend_and_mlp(program, last, &query, &sequence)?;
-        }
-        Ok(())
     }
 }

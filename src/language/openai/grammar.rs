@@ -36,9 +36,9 @@ impl Schema {
     }
 
     /// Gives nothing for plain text.
-    pub fn read_response_format(request: &mut Fields) -> Result<Option<Self>> {
+    pub fn read_response_format(request: &Fields) -> Result<Option<Self>> {
         let Some(format) = request.get("response_format") else { return Ok(None) };
-        let mut format = Fields::new("response_format", format)?;
+        let format = Fields::of_argument("response_format", format)?;
         let kind = format.required("type", "\"text\", \"json_object\" or \"json_schema\"", |kind| {
             kind.as_str().filter(|kind| ["text", "json_object", "json_schema"].contains(kind))
         })?;
@@ -50,7 +50,7 @@ impl Schema {
         format.finish().map(|()| schema)
     }
 
-    fn read_described(mut fields: Fields) -> Result<Self> {
+    fn read_described(fields: Fields) -> Result<Self> {
         fields.string("name")?;
         fields.string("description")?;
         fields.flag("strict")?;

@@ -7,14 +7,14 @@ use crate::base::fields::{Fields, each, wrong};
 
 const ROLES: [&str; 5] = ["system", "developer", "user", "assistant", "tool"];
 
-pub fn read(request: &mut Fields) -> Result<Vec<Value>> {
+pub fn read(request: &Fields) -> Result<Vec<Value>> {
     let messages = request.required("messages", "a list of at least one message", |value| {
         value.as_array().filter(|list| !list.is_empty())
     })?;
     each("messages", messages, message)
 }
 
-fn message(fields: &mut Fields) -> Result<Value> {
+fn message(fields: &Fields) -> Result<Value> {
     let role = fields.required("role", "system, developer, user, assistant or tool", |value| {
         value.as_str().filter(|role| ROLES.contains(role))
     })?;
@@ -42,19 +42,19 @@ fn message(fields: &mut Fields) -> Result<Value> {
     }
     // The openai package adds this, and `parsed_arguments` below, to the messages that it returns.
     fields.get("parsed");
-    fields.unsupported("annotations", &[json!([])])?;
+    fields.refuse_unless("annotations", &[json!([])])?;
     Ok(message)
 }
 
-fn text_part<'a>(fields: &mut Fields<'a>) -> Result<&'a str> {
+fn text_part<'a>(fields: &Fields<'a>) -> Result<&'a str> {
     fields.required("type", "\"text\"", |kind| (kind == "text").then_some(()))?;
     fields.required("text", "a string", Value::as_str)
 }
 
 /// OpenAI sends arguments as JSON text, and templates want them parsed.
-fn tool_call(fields: &mut Fields) -> Result<Value> {
+fn tool_call(fields: &Fields) -> Result<Value> {
     fields.optional("type", "\"function\"", |kind| (kind == "function").then_some(()))?;
-    let mut function = fields.object("function")?;
+    let function = fields.object("function")?;
     let name = function.required("name", "a string", Value::as_str)?;
     let arguments: Value =
         function.required("arguments", "a string of JSON", |text| serde_json::from_str(text.as_str()?).ok())?;

@@ -22,7 +22,7 @@ pub struct Prompt {
 }
 
 pub fn read_chat(
-    fields: &mut Fields,
+    fields: &Fields,
     model: &ModelText,
     tools: Option<&Tools>,
     limits: Limits,
@@ -48,7 +48,7 @@ pub fn read_chat(
     Ok(Prompt { tokens: check_tokens("messages", model.tokenizer.encode(&text)?, limits)?, phase })
 }
 
-pub fn read_completions(fields: &mut Fields, model: &ModelText, limits: Limits) -> Result<Vec<Prompt>> {
+pub fn read_completions(fields: &Fields, model: &ModelText, limits: Limits) -> Result<Vec<Prompt>> {
     match fields.get("prompt").unwrap_or(&Value::Null) {
         Value::Array(batch) if batch.first().is_some_and(|first| first.is_string() || first.is_array()) => {
             let count = batch.len();

@@ -58,29 +58,29 @@ pub struct CompletionRequest {
 
 impl CompletionRequest {
     pub fn read(endpoint: Endpoint, body: &Value, model: &ModelText, limits: Limits, arrival: Arrival) -> Result<Self> {
-        let mut fields = Fields::new("", body)?;
+        let fields = Fields::of_argument("", body)?;
         let mut sampling = Sampling { seed: arrival.entropy, ..model.sampling.clone() };
-        read_shared_sampling(&mut fields, &mut sampling, 2.0)?;
-        read_request_sampling(&mut fields, &mut sampling, limits.vocab_size)?;
-        sampling.logprobs = read_logprobs(&mut fields, endpoint)?;
-        read_inert(&mut fields, endpoint)?;
+        read_shared_sampling(&fields, &mut sampling, 2.0)?;
+        read_request_sampling(&fields, &mut sampling, limits.vocab_size)?;
+        sampling.logprobs = read_logprobs(&fields, endpoint)?;
+        read_inert(&fields, endpoint)?;
         let stream = fields.flag("stream")?.unwrap_or(false);
         let (tools, format) = match endpoint {
-            Endpoint::Chat => (Tools::read(&mut fields)?, Schema::read_response_format(&mut fields)?),
+            Endpoint::Chat => (Tools::read(&fields)?, Schema::read_response_format(&fields)?),
             Endpoint::Completions => (None, None),
         };
         let prompts = match endpoint {
-            Endpoint::Chat => vec![prompt::read_chat(&mut fields, model, tools.as_ref(), limits, arrival.local_time)?],
-            Endpoint::Completions => prompt::read_completions(&mut fields, model, limits)?,
+            Endpoint::Chat => vec![prompt::read_chat(&fields, model, tools.as_ref(), limits, arrival.local_time)?],
+            Endpoint::Completions => prompt::read_completions(&fields, model, limits)?,
         };
         let request = Self {
             endpoint,
             sampling,
             stream,
-            include_usage: read_include_usage(&mut fields, stream)?,
+            include_usage: read_include_usage(&fields, stream)?,
             choices: fields.count("n", 1..=MAX_CHOICES)?.unwrap_or(1),
-            max_tokens: read_max_tokens(&mut fields)?,
-            stops: read_stops(&mut fields)?,
+            max_tokens: read_max_tokens(&fields)?,
+            stops: read_stops(&fields)?,
             ignore_eos: fields.flag("ignore_eos")?.unwrap_or(false),
             grammar: prompts
                 .first()
@@ -106,7 +106,7 @@ impl CompletionRequest {
 }
 
 /// The settings that a request and `generation_config.json` spell alike.
-pub fn read_shared_sampling(fields: &mut Fields, sampling: &mut Sampling, max_temperature: f64) -> Result<()> {
+pub fn read_shared_sampling(fields: &Fields, sampling: &mut Sampling, max_temperature: f64) -> Result<()> {
     sampling.temperature = fields.number("temperature", 0.0..=max_temperature)?.unwrap_or(sampling.temperature);
     sampling.top_p = fields.number("top_p", 0.0..=1.0)?.unwrap_or(sampling.top_p);
     sampling.min_p = fields.number("min_p", 0.0..=1.0)?.unwrap_or(sampling.min_p);
@@ -120,7 +120,7 @@ pub fn read_shared_sampling(fields: &mut Fields, sampling: &mut Sampling, max_te
     Ok(())
 }
 
-fn read_request_sampling(fields: &mut Fields, sampling: &mut Sampling, vocab_size: u32) -> Result<()> {
+fn read_request_sampling(fields: &Fields, sampling: &mut Sampling, vocab_size: u32) -> Result<()> {
     sampling.presence_penalty = fields.number("presence_penalty", -2.0..=2.0)?.unwrap_or(0.0);
     sampling.frequency_penalty = fields.number("frequency_penalty", -2.0..=2.0)?.unwrap_or(0.0);
     sampling.seed = fields.optional("seed", "an integer", integer)?.map_or(sampling.seed, |seed| seed as u64);
@@ -136,7 +136,7 @@ fn read_request_sampling(fields: &mut Fields, sampling: &mut Sampling, vocab_siz
     Ok(())
 }
 
-fn read_logprobs(fields: &mut Fields, endpoint: Endpoint) -> Result<Option<u32>> {
+fn read_logprobs(fields: &Fields, endpoint: Endpoint) -> Result<Option<u32>> {
     if endpoint == Endpoint::Completions {
         return fields.count("logprobs", 0..=MAX_TOP_LOGPROBS);
     }
@@ -146,21 +146,21 @@ fn read_logprobs(fields: &mut Fields, endpoint: Endpoint) -> Result<Option<u32>>
     Ok(wanted.then_some(top))
 }
 
-fn read_max_tokens(fields: &mut Fields) -> Result<u32> {
+fn read_max_tokens(fields: &Fields) -> Result<u32> {
     let old = fields.count("max_tokens", 1..=u32::MAX)?;
     Ok(fields.count("max_completion_tokens", 1..=u32::MAX)?.or(old).unwrap_or(u32::MAX))
 }
 
-fn read_include_usage(fields: &mut Fields, stream: bool) -> Result<bool> {
+fn read_include_usage(fields: &Fields, stream: bool) -> Result<bool> {
     let Some(options) = fields.get("stream_options") else { return Ok(false) };
     ensure!(stream, InvalidArgument, "stream_options: expected stream: true beside it");
-    let mut options = Fields::new("stream_options", options)?;
+    let options = Fields::of_argument("stream_options", options)?;
     let include_usage = options.flag("include_usage")?.unwrap_or(false);
-    options.unsupported("include_obfuscation", &[json!(false)])?;
+    options.refuse_unless("include_obfuscation", &[json!(false)])?;
     options.finish().map(|()| include_usage)
 }
 
-fn read_stops(fields: &mut Fields) -> Result<Vec<String>> {
+fn read_stops(fields: &Fields) -> Result<Vec<String>> {
     let expected = format!("a string of 1 to {MAX_STOP_BYTES} bytes, or a list of at most {MAX_STOPS} such strings");
     let one = |stop: &Value| stop.as_str().filter(|stop| (1..=MAX_STOP_BYTES).contains(&stop.len())).map(str::to_owned);
     let all = |value: &Value| match value {
@@ -171,17 +171,17 @@ fn read_stops(fields: &mut Fields) -> Result<Vec<String>> {
 }
 
 /// Labels that have no bearing on the reply, and features that we lack, which pass only when they are switched off.
-fn read_inert(fields: &mut Fields, endpoint: Endpoint) -> Result<()> {
+fn read_inert(fields: &Fields, endpoint: Endpoint) -> Result<()> {
     for name in ["model", "user", "safety_identifier", "prompt_cache_key"] {
         fields.string(name)?;
     }
     if endpoint == Endpoint::Completions {
-        fields.unsupported("echo", &[json!(false)])?;
-        fields.unsupported("best_of", &[json!(1)])?;
-        return fields.unsupported("suffix", &[json!("")]);
+        fields.refuse_unless("echo", &[json!(false)])?;
+        fields.refuse_unless("best_of", &[json!(1)])?;
+        return fields.refuse_unless("suffix", &[json!("")]);
     }
     fields.optional("metadata", "an object", Value::as_object)?;
-    fields.unsupported("store", &[json!(false)])?;
-    fields.unsupported("service_tier", &[json!("auto"), json!("default")])?;
-    fields.unsupported("modalities", &[json!(["text"])])
+    fields.refuse_unless("store", &[json!(false)])?;
+    fields.refuse_unless("service_tier", &[json!("auto"), json!("default")])?;
+    fields.refuse_unless("modalities", &[json!(["text"])])
 }

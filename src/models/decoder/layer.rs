@@ -1,158 +1,145 @@
-//! One decoder layer: attention, then an MLP, each added to the residual stream.
+//! One decoder layer: declares the weights that its spec calls for, and adds its two branches to the stream.
 
-use super::config::{DecoderConfig, LayerAttention, Layout};
+use super::Sequence;
+use super::config::{AttentionSpec, DecoderConfig, LayerNorms, LayerSpec, MixerSpec, MlpSpec, NormSpec};
+use super::names::{Role, TensorNames};
+use crate::bail;
 use crate::base::Result;
-use crate::nn::{Projection, WeightScope};
-use crate::ops::{
-    Activation, Attention, Cursor, HeadNorm, HeadShape, Heads, Linear, Mask, Norm, Output, Pairing, Program, Rotation,
-    View,
-};
+use crate::nn::{AttentionContext, Mlp, Projection, SelfAttention, WeightScope};
+use crate::ops::{HeadNorm, Norm, Output, Program, View};
 
 pub struct DecoderLayer {
-    shape: HeadShape,
-    kind: LayerAttention,
-    pairing: Pairing,
-    head_norm: Option<HeadNorm>,
-    activation: Activation,
-    attention: Branch,
-    mlp: Branch,
+    mixer: Mixer,
+    mixer_norms: BranchNorms,
+    ffn: Mlp,
+    ffn_norms: BranchNorms,
 }
 
-/// The sequence that a layer's rows belong to.
-pub struct Sequence<'a> {
-    /// `[positions, kv_heads * head_dim]`, like `values`. The layer adds its rows to both.
-    pub keys: View,
-    pub values: View,
-    /// What [`Rope::angles`](super::Rope::angles) gives for as many positions, if the layer has a [RoPE](Layer::rope).
-    pub angles: Option<View>,
-    /// Where the rows stand; without it they start the sequence.
-    pub cursor: Option<&'a Cursor>,
-    /// The keys that each row sees, in place of the causal mask.
-    pub ranges: Option<&'a View>,
+enum Mixer {
+    /// With the index of its RoPE.
+    Attention(SelfAttention, Option<usize>),
 }
 
-/// The way out of the residual stream and back into it.
-struct Branch {
-    norm: Norm,
-    input: Projection,
-    output: Projection,
-    output_norm: Option<Norm>,
+struct BranchNorms {
+    input: Norm,
+    output: Option<Norm>,
 }
 
-impl Branch {
-    fn entry(&self) -> Linear {
-        self.input.linear(Some(&self.norm))
+impl BranchNorms {
+    /// Adds what `branch` computes to `x`. Without a norm between, the branch's last matmul does the adding.
+    fn add(
+        &self,
+        program: &mut Program,
+        x: &View,
+        branch: impl FnOnce(&mut Program, Output) -> Result<View>,
+    ) -> Result<()> {
+        let Some(norm) = &self.output else { return branch(program, Output::Onto(x)).map(drop) };
+        let result = branch(program, Output::New)?;
+        program.norm(&result, norm, Output::Onto(x)).map(drop)
     }
-
-    fn add(&self, program: &mut Program, inner: &View, x: &View) -> Result<()> {
-        let linear = self.output.linear(None);
-        let Some(norm) = &self.output_norm else { return program.linear(inner, &linear, Output::Onto(x)).map(drop) };
-        let projected = program.linear(inner, &linear, Output::New)?;
-        program.norm(&projected, norm, Output::Onto(x)).map(drop)
-    }
-}
-
-/// A norm of the residual stream, of the kind that the family has.
-pub(super) fn norm(config: &DecoderConfig, scope: &mut WeightScope, name: &str) -> Result<Norm> {
-    let module = (name, config.hidden_size);
-    match config.layout {
-        Layout::Gpt2 => scope.layer_norm(module, config.eps),
-        _ => Ok(Norm::rms(scope.vector(&[module], "weight", config.gain_offset)?, config.eps)),
-    }
-}
-
-/// Projections that share their input are stored apart or, as in Phi-3, as one tensor.
-fn llama_branches(config: &DecoderConfig, scope: &mut WeightScope) -> Result<[Branch; 2]> {
-    let DecoderConfig { hidden_size: hidden, intermediate_size: inner, heads, mlp_bias, .. } = *config;
-    let (queries, keys) = (heads.query_cols(), heads.kv_cols());
-    let fused = [("self_attn.qkv_proj", queries + 2 * keys)];
-    let apart = [("self_attn.q_proj", queries), ("self_attn.k_proj", keys), ("self_attn.v_proj", keys)];
-    let qkv = if scope.has(fused[0].0) { &fused[..] } else { &apart[..] };
-    let gemma = config.layout == Layout::Gemma;
-    let attention = Branch {
-        norm: norm(config, scope, "input_layernorm")?,
-        input: scope.stacked(qkv, hidden, heads.head_dim, config.qkv_bias)?,
-        output: scope.linear(("self_attn.o_proj", hidden), queries, config.attention_out_bias)?,
-        output_norm: gemma.then(|| norm(config, scope, "post_attention_layernorm")).transpose()?,
-    };
-    let mlp = Branch {
-        norm: norm(config, scope, if gemma { "pre_feedforward_layernorm" } else { "post_attention_layernorm" })?,
-        input: match scope.has("mlp.gate_up_proj") {
-            true => scope.fused_gated(("mlp.gate_up_proj", inner), hidden, mlp_bias)?,
-            false => scope.gated([("mlp.gate_proj", inner), ("mlp.up_proj", inner)], hidden, mlp_bias)?,
-        },
-        output: scope.linear(("mlp.down_proj", hidden), inner, mlp_bias)?,
-        output_norm: gemma.then(|| norm(config, scope, "post_feedforward_layernorm")).transpose()?,
-    };
-    Ok([attention, mlp])
-}
-
-fn gpt2_branches(config: &DecoderConfig, scope: &mut WeightScope) -> Result<[Branch; 2]> {
-    let DecoderConfig { hidden_size: hidden, intermediate_size: inner, heads, .. } = *config;
-    let attention = Branch {
-        norm: norm(config, scope, "ln_1")?,
-        input: scope.conv1d(("attn.c_attn", 3 * hidden), hidden, heads.head_dim)?,
-        output: scope.conv1d(("attn.c_proj", hidden), hidden, 1)?,
-        output_norm: None,
-    };
-    let mlp = Branch {
-        norm: norm(config, scope, "ln_2")?,
-        input: scope.conv1d(("mlp.c_fc", inner), hidden, 1)?,
-        output: scope.conv1d(("mlp.c_proj", hidden), inner, 1)?,
-        output_norm: None,
-    };
-    Ok([attention, mlp])
 }
 
 impl DecoderLayer {
-    pub(super) fn new(config: &DecoderConfig, kind: LayerAttention, scope: &mut WeightScope) -> Result<Self> {
-        let DecoderConfig { heads: shape, pairing, activation, eps, .. } = *config;
-        let [attention, mlp] = match config.layout {
-            Layout::Llama | Layout::Gemma => llama_branches(config, scope)?,
-            Layout::Gpt2 => gpt2_branches(config, scope)?,
+    pub fn new(config: &DecoderConfig, spec: &LayerSpec, scope: &mut WeightScope) -> Result<Self> {
+        let mut modules = LayerModules { names: config.names, hidden: config.hidden_size, norms: spec.norms, scope };
+        Ok(Self {
+            mixer_norms: modules.norms(Role::MixerNorm, Role::MixerOutputNorm)?,
+            mixer: match &spec.mixer {
+                MixerSpec::Attention(attention) => Mixer::Attention(modules.attention(attention)?, attention.rope),
+            },
+            ffn_norms: modules.norms(Role::FfnNorm, Role::FfnOutputNorm)?,
+            ffn: modules.mlp(&spec.ffn)?,
+        })
+    }
+
+    /// Adds the work of the layer at `index` to `x [rows, hidden]`.
+    ///
+    /// With `last`, every row still gets its keys and values, but only the cursor's last token goes on, in `last`.
+    pub fn forward(
+        &self,
+        program: &mut Program,
+        x: &View,
+        sequence: &Sequence,
+        index: usize,
+        last: Option<&View>,
+    ) -> Result<()> {
+        let Mixer::Attention(attention, rope) = &self.mixer;
+        let Sequence { cursor, ranges, .. } = *sequence;
+        let (keys, values) = &sequence.kv[index];
+        let context =
+            AttentionContext { keys, values, angles: rope.map(|rope| &sequence.angles[rope]), cursor, ranges };
+        let mut queries = attention.project(program, x, &self.mixer_norms.input, &context)?;
+        if let Some(last) = last {
+            let Some(cursor) = cursor else { bail!(Internal, "finding the last token needs a cursor") };
+            queries = program.last_row(&queries, cursor, Output::New)?;
+            program.last_row(x, cursor, Output::Into(last))?;
+        }
+        let x = last.unwrap_or(x);
+        self.mixer_norms.add(program, x, |program, output| attention.attend(program, &queries, &context, output))?;
+        self.ffn_norms
+            .add(program, x, |program, output| self.ffn.forward(program, x, Some(&self.ffn_norms.input), output))
+    }
+}
+
+/// Declares the modules of one layer under the names that its family gives them.
+struct LayerModules<'a, 'b> {
+    names: &'static TensorNames,
+    hidden: u32,
+    norms: LayerNorms,
+    scope: &'a mut WeightScope<'b>,
+}
+
+impl LayerModules<'_, '_> {
+    fn norms(&mut self, input: Role, output: Role) -> Result<BranchNorms> {
+        let LayerNorms { norm, after_branches } = self.norms;
+        let mut declare = |role| norm.declare(self.scope, (self.names.of(role), self.hidden));
+        Ok(BranchNorms { input: declare(input)?, output: after_branches.then(|| declare(output)).transpose()? })
+    }
+
+    fn attention(&mut self, spec: &AttentionSpec) -> Result<SelfAttention> {
+        let AttentionSpec { heads: shape, scale, window, pairing, .. } = *spec;
+        let (names, queries, keys) = (self.names, shape.query_cols(), shape.kv_cols());
+        let apart =
+            [(Role::Query, queries), (Role::Key, keys), (Role::Value, keys)].map(|(role, rows)| (names.of(role), rows));
+        let fused = (names.of(Role::Qkv), queries + 2 * keys);
+        // Parts of whole heads let the matmul rotate and store its own results.
+        let qkv = match (names.transposed, self.scope.has(fused.0)) {
+            (true, _) => self.scope.conv1d(fused, self.hidden, shape.head_dim)?,
+            (false, true) => self.scope.stacked(&[fused], self.hidden, shape.head_dim, spec.qkv_bias)?,
+            (false, false) => self.scope.stacked(&apart, self.hidden, shape.head_dim, spec.qkv_bias)?,
         };
-        let modules = [("self_attn.q_norm", shape.head_dim), ("self_attn.k_norm", shape.head_dim)];
-        let gains = config.head_norm.then(|| scope.vector(&modules, "weight", config.gain_offset)).transpose()?;
-        let head_norm = gains.map(|gains| HeadNorm { gains, eps });
-        Ok(Self { shape, kind, pairing, head_norm, activation, attention, mlp })
+        let output = self.linear(Role::AttentionOutput, [self.hidden, queries], spec.output_bias)?;
+        let NormSpec { eps, gain_offset, .. } = self.norms.norm;
+        let modules = [Role::QueryNorm, Role::KeyNorm].map(|role| (names.of(role), shape.head_dim));
+        let gains = spec.head_norm.then(|| self.scope.gains(&modules, gain_offset)).transpose()?;
+        Ok(SelfAttention {
+            qkv,
+            output,
+            shape,
+            head_norm: gains.map(|gains| HeadNorm { gains, eps }),
+            pairing,
+            scale,
+            window,
+        })
     }
 
-    /// Which of the config's RoPEs this layer has.
-    pub fn rope(&self) -> Option<usize> {
-        self.kind.rope
-    }
-
-    /// Adds the layer's work to `x [rows, hidden]`.
-    pub fn forward(&self, program: &mut Program, x: &View, sequence: &Sequence) -> Result<()> {
-        let queries = self.project_qkv(program, x, sequence)?;
-        self.attend_and_mlp(program, x, &queries, sequence)
-    }
-
-    /// The first half of the layer: stores the keys and values of `x`, and returns its queries.
-    pub fn project_qkv(&self, program: &mut Program, x: &View, sequence: &Sequence) -> Result<View> {
-        let heads = Heads {
-            shape: self.shape,
-            norm: self.head_norm.clone(),
-            rotation: sequence.angles.clone().map(|angles| Rotation { angles, pairing: self.pairing }),
-            keys_and_values: Some((sequence.keys.clone(), sequence.values.clone())),
-            cursor: sequence.cursor.cloned(),
+    fn mlp(&mut self, spec: &MlpSpec) -> Result<Mlp> {
+        let MlpSpec { width, gated, activation, bias } = *spec;
+        let [fused, gate, up] = [Role::GateUp, Role::Gate, Role::Up].map(|role| (self.names.of(role), width));
+        let up = match gated {
+            false => self.linear(Role::Up, [width, self.hidden], bias)?,
+            true if self.scope.has(fused.0) => self.scope.fused_gated(fused, self.hidden, bias)?,
+            true => self.scope.gated([gate, up], self.hidden, bias)?,
         };
-        program.project_heads(x, &self.attention.entry(), &heads)
+        Ok(Mlp { up, activation, down: self.linear(Role::Down, [self.hidden, width], bias)? })
     }
 
-    /// The second half, which the last layer needs for the last row alone.
-    pub fn attend_and_mlp(&self, program: &mut Program, x: &View, queries: &View, sequence: &Sequence) -> Result<()> {
-        let causal = Mask::Causal { cursor: sequence.cursor.cloned(), window: self.kind.window };
-        let attention = Attention {
-            shape: self.shape,
-            keys: sequence.keys.clone(),
-            values: sequence.values.clone(),
-            scale: self.kind.scale,
-            mask: sequence.ranges.cloned().map_or(causal, Mask::Ranges),
-        };
-        let mixed = program.attention(queries, &attention, Output::New)?;
-        self.attention.add(program, &mixed, x)?;
-        let inner = program.linear(x, &Linear { activation: self.activation, ..self.mlp.entry() }, Output::New)?;
-        self.mlp.add(program, &inner, x)
+    fn linear(&mut self, role: Role, [outputs, inputs]: [u32; 2], bias: bool) -> Result<Projection> {
+        let module = (self.names.of(role), outputs);
+        if self.names.transposed {
+            self.scope.conv1d(module, inputs, 1)
+        } else {
+            self.scope.linear(module, inputs, bias)
+        }
     }
 }

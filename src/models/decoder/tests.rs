@@ -1,11 +1,11 @@
 use serde_json::{Value, json};
 
 use super::config::DecoderConfig;
+use crate::base::fields::Fields;
 use crate::base::{Code, Result};
-use crate::models::config::Config;
 
 fn read(json: &Value) -> Result<DecoderConfig> {
-    DecoderConfig::read(Config::new("config.json", json))
+    DecoderConfig::read(&Fields::of_file("config.json", json))
 }
 
 fn fixture(path: &str) -> Value {
@@ -18,17 +18,18 @@ fn fixture(path: &str) -> Value {
 fn configs_mean_what_they_mean_to_transformers() {
     for case in fixture("configs.expected.json").as_array().unwrap() {
         let (json, config) = (&case["config"], read(&case["config"]).unwrap());
+        let (first, heads) = (config.layers[0], config.attentions().next().unwrap().heads);
         let found = json!({
-            "sizes": [config.vocab_size, config.hidden_size, config.intermediate_size, config.max_positions],
-            "heads": [config.heads.query_cols(), config.heads.kv_cols(), config.heads.head_dim],
+            "sizes": [config.vocab_size, config.hidden_size, first.ffn.width, config.max_positions],
+            "heads": [heads.query_cols(), heads.kv_cols(), heads.head_dim],
             "tied": config.tied,
-            "windows": config.attention.iter().map(|layer| layer.window).collect::<Vec<_>>(),
-            "rotates": config.attention.iter().map(|layer| layer.rope.is_some()).collect::<Vec<_>>(),
+            "windows": config.attentions().map(|layer| layer.window).collect::<Vec<_>>(),
+            "rotates": config.attentions().map(|layer| layer.rope.is_some()).collect::<Vec<_>>(),
         });
         assert_eq!(found, case["exact"], "{json}");
 
-        let mut numbers = vec![config.eps, config.attention[0].scale];
-        numbers.extend(config.ropes.iter().flat_map(|rope| rope.angles_at(1..2, false)));
+        let mut numbers = vec![first.norms.norm.eps, config.attentions().next().unwrap().scale];
+        numbers.extend(config.ropes.iter().flat_map(|rope| rope.at(false).table(1..2)));
         let expected: Vec<f32> = serde_json::from_value(case["numbers"].clone()).unwrap();
         assert_eq!(numbers.len(), expected.len(), "{json}");
         for (found, expected) in numbers.iter().zip(expected) {
@@ -95,12 +96,12 @@ fn a_damaged_config_is_refused_or_gives_finite_angles() {
             (0..random.u8(1..4)).for_each(|_| damage(&mut json, &mut random));
             match read(&json) {
                 Ok(config) => {
-                    let last = config.max_positions - 1..config.max_positions;
+                    let last = u64::from(config.max_positions) - 1..config.max_positions.into();
                     let angles =
-                        |long| config.ropes.iter().flat_map(|rope| rope.angles_at(last.clone(), long)).collect();
+                        |long| config.ropes.iter().flat_map(|rope| rope.at(long).table(last.clone())).collect();
                     let angles: [Vec<f32>; 2] = [false, true].map(angles);
                     assert!(angles.concat().iter().all(|value| value.is_finite()), "{json}");
-                    assert_eq!(config.attention.len(), config.layers as usize);
+                    assert!(config.attentions().all(|layer| layer.rope.is_none_or(|rope| rope < config.ropes.len())));
                 }
                 Err(error) => assert!(error.message.starts_with("config.json: expected"), "{json}: {error}"),
             }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::base::Result;
-use crate::models::config::Config;
+use crate::base::fields::Fields;
 use crate::ops::{Activation, HeadShape};
 
 const FAMILIES: [&str; 3] = ["bert", "roberta", "xlm-roberta"];
@@ -26,12 +26,12 @@ pub struct EncoderConfig {
 }
 
 impl EncoderConfig {
-    pub fn describes(config: Config) -> bool {
+    pub fn describes(config: &Fields) -> bool {
         config.get("model_type").and_then(Value::as_str).is_some_and(|name| FAMILIES.contains(&name))
     }
 
-    pub fn read(config: Config) -> Result<Self> {
-        let architecture = match config.text("model_type")? {
+    pub fn read(config: &Fields) -> Result<Self> {
+        let architecture = match config.string("model_type")? {
             Some(name) if FAMILIES.contains(&name) => name,
             Some(_) => return Err(config.unsupported("model_type", &format!("one of {}", FAMILIES.join(", ")))),
             None => return Err(config.invalid("model_type", "the name of an architecture")),
@@ -43,16 +43,16 @@ impl EncoderConfig {
             "is_causal",
             "add_cross_attention",
         ])?;
-        config.expect_text("position_embedding_type", "absolute")?;
+        config.expect_string("position_embedding_type", "absolute")?;
         let json = config.with_defaults(json!({
             "vocab_size": if architecture == "roberta" { 50265 } else { 30522 }, "hidden_size": 768,
             "num_hidden_layers": 12, "num_attention_heads": 12, "intermediate_size": 3072, "hidden_act": "gelu",
             "max_position_embeddings": 512, "type_vocab_size": 2, "layer_norm_eps": 1e-12,
         }));
-        let config = config.beside(&json);
+        let config = &config.beside(&json);
         let (hidden_size, positions) = (config.size("hidden_size")?, config.size("max_position_embeddings")?);
         let padding_id = || {
-            let id = config.read("pad_token_id", "a token id", Value::as_u64)?.unwrap_or(1);
+            let id = config.optional("pad_token_id", "a token id", Value::as_u64)?.unwrap_or(1);
             let room = || config.invalid("pad_token_id", &format!("below the last of the {positions} positions"));
             (id < u64::from(positions - 1)).then_some(id as u32).ok_or_else(room)
         };
@@ -61,7 +61,7 @@ impl EncoderConfig {
             vocab_size: config.size("vocab_size")?,
             hidden_size,
             intermediate_size: config.size("intermediate_size")?,
-            layers: config.layers("num_hidden_layers")?,
+            layers: config.layer_count("num_hidden_layers")?,
             positions,
             token_types: config.size("type_vocab_size")?,
             heads: config.plain_heads("num_attention_heads", hidden_size)?,

@@ -5,8 +5,8 @@ mod config;
 pub use config::EncoderConfig;
 
 use crate::base::Result;
-use crate::nn::{Projection, WeightScope};
-use crate::ops::{Activation, Attention, HeadShape, Ids, Linear, Mask, Matrix, Norm, Output, Program, View};
+use crate::nn::{Mlp, Projection, WeightScope};
+use crate::ops::{Attention, HeadShape, Ids, Mask, Matrix, Norm, Output, Program, View};
 use crate::weights::WeightLoader;
 
 pub struct Encoder {
@@ -61,9 +61,7 @@ struct EncoderLayer {
     qkv: Projection,
     attention_out: Projection,
     attention_norm: Norm,
-    up: Projection,
-    activation: Activation,
-    down: Projection,
+    mlp: Mlp,
     output_norm: Norm,
 }
 
@@ -77,28 +75,29 @@ impl EncoderLayer {
             qkv: scope.stacked(&qkv, hidden, shape.head_dim, true)?,
             attention_out: scope.linear(("attention.output.dense", hidden), hidden, true)?,
             attention_norm: scope.layer_norm(("attention.output.LayerNorm", hidden), eps)?,
-            up: scope.linear(("intermediate.dense", inner), hidden, true)?,
-            activation,
-            down: scope.linear(("output.dense", hidden), inner, true)?,
+            mlp: Mlp {
+                up: scope.linear(("intermediate.dense", inner), hidden, true)?,
+                activation,
+                down: scope.linear(("output.dense", hidden), inner, true)?,
+            },
             output_norm: scope.layer_norm(("output.LayerNorm", hidden), eps)?,
         })
     }
 
     /// Uses up `x [rows, hidden]`, and returns the layer's output before `output_norm`.
     fn forward(&self, program: &mut Program, x: &View, ranges: &View) -> Result<View> {
-        let joint = program.linear(x, &self.qkv.linear(None), Output::New)?;
+        let joint = self.qkv.forward(program, x, Output::New)?;
         let third = |index| joint.slice_cols(index * x.cols(), x.cols());
         let attention = Attention {
             shape: self.shape,
             keys: third(1)?,
             values: third(2)?,
-            scale: (self.shape.head_dim as f32).sqrt().recip(),
+            scale: self.shape.default_scale(),
             mask: Mask::Ranges(ranges.clone()),
         };
         let mixed = program.attention(&third(0)?, &attention, Output::New)?;
-        program.linear(&mixed, &self.attention_out.linear(None), Output::Onto(x))?;
+        self.attention_out.forward(program, &mixed, Output::Onto(x))?;
         let x = program.norm(x, &self.attention_norm, Output::New)?;
-        let inner = program.linear(&x, &Linear { activation: self.activation, ..self.up.linear(None) }, Output::New)?;
-        program.linear(&inner, &self.down.linear(None), Output::Onto(&x))
+        self.mlp.forward(program, &x, None, Output::Onto(&x))
     }
 }

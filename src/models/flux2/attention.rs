@@ -4,13 +4,12 @@ use std::ops::Range;
 
 use super::config::TransformerConfig;
 use crate::base::Result;
-use crate::ops::{
-    Attention, HeadNorm, HeadShape, Heads, Linear, Mask, Matrix, Output, Pairing, Program, Rotation, View,
-};
+use crate::nn::Projection;
+use crate::ops::{Attention, HeadNorm, HeadShape, Heads, Mask, Output, Pairing, Program, Rotation, View};
 
-/// The weights that make queries, keys and values.
-pub(super) struct QkvProjection {
-    pub weight: Matrix,
+/// What makes queries, keys and values, and normalises each head of the first two.
+pub(super) struct NormedQkv {
+    pub projection: Projection,
     pub norm: HeadNorm,
 }
 
@@ -46,7 +45,7 @@ impl<'a> JointAttention<'a> {
     }
 
     /// Stores the keys and values of `x`, which holds the tokens from `start`, and returns its queries.
-    pub fn project_qkv(&self, program: &mut Program, x: &View, start: u32, projection: &QkvProjection) -> Result<View> {
+    pub fn project_qkv(&self, program: &mut Program, x: &View, start: u32, qkv: &NormedQkv) -> Result<View> {
         let rows = |view: &View| view.slice_rows(start, x.rows());
         let (keys, values) = match &self.groups[..] {
             [only] => (rows(&only.keys)?, rows(&only.values)?),
@@ -54,12 +53,12 @@ impl<'a> JointAttention<'a> {
         };
         let heads = Heads {
             shape: self.shape(&(0..self.config.heads)),
-            norm: Some(projection.norm.clone()),
+            norm: Some(qkv.norm.clone()),
             rotation: Some(Rotation { angles: rows(self.angles)?, pairing: Pairing::Neighbours }),
             keys_and_values: Some((keys.clone(), values.clone())),
             cursor: None,
         };
-        let queries = program.project_heads(x, &Linear::new(&projection.weight), &heads)?;
+        let queries = program.project_heads(x, &qkv.projection.linear(), &heads)?;
         for group in self.groups.iter().filter(|_| self.groups.len() > 1) {
             program.copy(&self.columns(&keys, group)?, Output::Into(&rows(&group.keys)?))?;
             program.copy(&self.columns(&values, group)?, Output::Into(&rows(&group.values)?))?;

@@ -1,10 +1,10 @@
 //! The double-stream and single-stream blocks.
 
-use super::attention::{JointAttention, QkvProjection};
+use super::attention::{JointAttention, NormedQkv};
 use super::config::TransformerConfig;
 use crate::base::Result;
-use crate::ops::{Activation, HeadNorm, Linear, Matrix, Norm, Output, Program, View};
-use crate::weights::{Rows, WeightLoader};
+use crate::nn::{ALIGN, Projection, WeightScope};
+use crate::ops::{Activation, HeadNorm, Linear, Norm, Output, Program, View};
 
 /// Consecutive tokens of the residual stream.
 pub(super) struct TokenBlock {
@@ -19,55 +19,49 @@ pub(super) struct Modulation {
 }
 
 impl Modulation {
-    /// Adds the gated product of `inner` and `weight` to `x`.
-    fn add(&self, program: &mut Program, inner: &View, weight: &Matrix, x: &View) -> Result<()> {
-        let linear = Linear { scales: Some(self.gate.clone()), ..Linear::new(weight) };
-        program.linear(inner, &linear, Output::Onto(x)).map(drop)
+    /// Adds the gated projection of `inner` to `x`.
+    fn add(&self, program: &mut Program, inner: &View, projection: &Projection, x: &View) -> Result<()> {
+        program
+            .linear(inner, &Linear { scales: Some(self.gate.clone()), ..projection.linear() }, Output::Onto(x))
+            .map(drop)
     }
 }
 
-/// Declares the weight of the linear layer `module`.
-pub(super) fn matrix(weights: &mut WeightLoader, module: &str, rows: u32, cols: u32) -> Result<Matrix> {
-    weights.matrix(&[Rows::all(format!("{module}.weight"), rows)], cols, 8)
+/// The norms `{prefix}q` and `{prefix}k`.
+fn head_norm(config: &TransformerConfig, scope: &mut WeightScope, prefix: &str) -> Result<HeadNorm> {
+    let [q, k] = ["q", "k"].map(|name| format!("{prefix}{name}"));
+    Ok(HeadNorm { gains: scope.gains(&[(&q, config.head_dim), (&k, config.head_dim)], 0.0)?, eps: config.eps })
 }
 
-fn head_norm(config: &TransformerConfig, weights: &mut WeightLoader, prefix: &str) -> Result<HeadNorm> {
-    let names = ["q", "k"].map(|name| (format!("{prefix}{name}.weight"), config.head_dim));
-    Ok(HeadNorm { gains: View::of(&weights.vectors(&names, 0.0)?)?, eps: config.eps })
-}
-
-/// The gate and up rows that end the tensor `name`, after `before` others.
-fn gate_up(config: &TransformerConfig, weights: &mut WeightLoader, name: &str, before: u32) -> Result<Matrix> {
-    let (middle, total) = (before + config.mlp_width, before + 2 * config.mlp_width);
-    weights.gated(Rows::slice(name, total, before..middle), Rows::slice(name, total, middle..total), config.width())
-}
-
-fn swiglu(weight: &Matrix) -> Linear {
-    Linear { activation: Activation::Silu, ..Linear::new(weight) }
+fn swiglu(gate_up: &Projection) -> Linear {
+    Linear { activation: Activation::Silu, ..gate_up.linear() }
 }
 
 /// The weights that a double-stream block has for the text, or those for the pictures.
 struct Stream {
-    qkv: QkvProjection,
-    attention_out: Matrix,
-    gate_up: Matrix,
-    down: Matrix,
+    qkv: NormedQkv,
+    attention_out: Projection,
+    gate_up: Projection,
+    down: Projection,
 }
 
 /// Text and pictures attend to each other, and have weights of their own.
 pub(super) struct DoubleBlock([Stream; 2]);
 
 impl DoubleBlock {
-    pub fn new(config: &TransformerConfig, index: u32, weights: &mut WeightLoader) -> Result<Self> {
-        let (prefix, width) = (format!("transformer_blocks.{index}"), config.width());
+    pub fn new(config: &TransformerConfig, scope: &mut WeightScope) -> Result<Self> {
+        let (width, inner) = (config.width(), config.mlp_width);
         let mut stream = |qkv: [&str; 3], norm: &str, out: &str, mlp: &str| -> Result<Stream> {
-            let qkv = qkv.map(|name| Rows::all(format!("{prefix}.attn.{name}.weight"), width));
-            let norm = head_norm(config, weights, &format!("{prefix}.attn.{norm}"))?;
+            let mut attention = scope.within("attn");
+            let norm = head_norm(config, &mut attention, norm)?;
+            let projection = attention.stacked(&qkv.map(|name| (name, width)), width, ALIGN, false)?;
+            let attention_out = attention.linear((out, width), width, false)?;
+            let mut mlp = scope.within(mlp);
             Ok(Stream {
-                qkv: QkvProjection { weight: weights.matrix(&qkv, width, 8)?, norm },
-                attention_out: matrix(weights, &format!("{prefix}.attn.{out}"), width, width)?,
-                gate_up: gate_up(config, weights, &format!("{prefix}.{mlp}.linear_in.weight"), 0)?,
-                down: matrix(weights, &format!("{prefix}.{mlp}.linear_out"), width, config.mlp_width)?,
+                qkv: NormedQkv { projection, norm },
+                attention_out,
+                gate_up: mlp.fused_gated(("linear_in", inner), width, false)?,
+                down: mlp.linear(("linear_out", width), inner, false)?,
             })
         };
         Ok(Self([
@@ -105,21 +99,20 @@ impl DoubleBlock {
 
 /// Attention and an MLP side by side, with one set of weights for all tokens.
 pub(super) struct SingleBlock {
-    qkv: QkvProjection,
-    gate_up: Matrix,
-    out: Matrix,
+    qkv: NormedQkv,
+    gate_up: Projection,
+    out: Projection,
 }
 
 impl SingleBlock {
-    pub fn new(config: &TransformerConfig, index: u32, weights: &mut WeightLoader) -> Result<Self> {
-        let (prefix, width) = (format!("single_transformer_blocks.{index}.attn"), config.width());
-        let fused = format!("{prefix}.to_qkv_mlp_proj.weight");
-        let qkv = Rows::slice(&fused, 3 * width + 2 * config.mlp_width, 0..3 * width);
-        let norm = head_norm(config, weights, &format!("{prefix}.norm_"))?;
+    pub fn new(config: &TransformerConfig, scope: &mut WeightScope) -> Result<Self> {
+        let (width, inner, mut scope) = (config.width(), config.mlp_width, scope.within("attn"));
+        let fused = ("to_qkv_mlp_proj", 3 * width + 2 * inner);
+        let norm = head_norm(config, &mut scope, "norm_")?;
         Ok(Self {
-            qkv: QkvProjection { weight: weights.matrix(&[qkv], width, 8)?, norm },
-            gate_up: gate_up(config, weights, &fused, 3 * width)?,
-            out: matrix(weights, &format!("{prefix}.to_out"), width, width + config.mlp_width)?,
+            qkv: NormedQkv { projection: scope.slice(fused, 0..3 * width, width)?, norm },
+            gate_up: scope.gated_tail(fused, inner, width)?,
+            out: scope.linear(("to_out", width), width + inner, false)?,
         })
     }
 
@@ -136,7 +129,7 @@ impl SingleBlock {
             waiting.push((x, attention.project_qkv(program, &normed, *start, &self.qkv)?, normed));
         }
         for (x, queries, normed) in waiting {
-            let both = program.scratch(x.rows(), self.out.cols)?;
+            let both = program.scratch(x.rows(), self.out.inputs())?;
             attention.attend(program, &queries, &both)?;
             let inner = both.slice_cols(x.cols(), self.gate_up.outputs())?;
             program.linear(&normed, &swiglu(&self.gate_up), Output::Into(&inner))?;

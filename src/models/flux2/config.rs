@@ -1,13 +1,14 @@
 //! The sizes of a FLUX.2 transformer, read from diffusers' config.
 
 use crate::base::Result;
-use crate::models::config::Config;
+use crate::base::fields::Fields;
+use crate::nn::Rope;
 
 const MAX_BLOCKS: u32 = 256;
 const MAX_WIDTH: u32 = 1 << 16;
 const MAX_HEAD_DIM: u32 = 1024;
 
-/// A token's place: which picture, its row and column there, and its position in the text.
+/// A token's position: which picture, its row and column there, and its position in the text.
 pub type TokenPosition = [u32; 4];
 
 #[derive(Clone, Debug)]
@@ -28,7 +29,7 @@ pub struct TransformerConfig {
 }
 
 impl TransformerConfig {
-    pub fn read(config: Config) -> Result<Self> {
+    pub fn read(config: &Fields) -> Result<Self> {
         let (channels, head_dim) = (config.size("in_channels")?, config.size_to("attention_head_dim", MAX_HEAD_DIM)?);
         let heads = config.size_to("num_attention_heads", MAX_WIDTH / head_dim)?;
         if config.flag("guidance_embeds")? != Some(false) {
@@ -42,7 +43,7 @@ impl TransformerConfig {
         let axes = (config.sizes("axes_dims_rope")?.and_then(|axes| <[u32; 4]>::try_from(axes).ok()))
             .filter(|axes| axes.iter().all(|axis| axis.is_multiple_of(2)) && axes.iter().sum::<u32>() == head_dim)
             .ok_or_else(|| config.invalid("axes_dims_rope", &format!("four even sizes that add up to {head_dim}")))?;
-        let mlp_width = (f64::from(heads * head_dim) * config.number("mlp_ratio")?.unwrap_or(3.0)) as u32;
+        let mlp_width = (f64::from(heads * head_dim) * config.non_negative("mlp_ratio")?.unwrap_or(3.0)) as u32;
         if !(1..=16 * MAX_WIDTH).contains(&mlp_width) {
             return Err(config.invalid("mlp_ratio", "above 0 and at most 16"));
         }
@@ -55,9 +56,9 @@ impl TransformerConfig {
             mlp_width,
             double_blocks: config.size_to("num_layers", MAX_BLOCKS)?,
             single_blocks: config.size_to("num_single_layers", MAX_BLOCKS)?,
-            eps: config.number("eps")?.unwrap_or(1e-6) as f32,
+            eps: config.non_negative("eps")?.unwrap_or(1e-6) as f32,
             axes,
-            theta: config.number("rope_theta")?.unwrap_or(2000.0),
+            theta: config.non_negative("rope_theta")?.unwrap_or(2000.0),
         })
     }
 
@@ -65,20 +66,17 @@ impl TransformerConfig {
         self.heads * self.head_dim
     }
 
-    /// `[places, head_dim]`: the cosine and the sine of each pair of dimensions.
-    pub fn angles(&self, places: &[TokenPosition]) -> Vec<f32> {
-        let table = |axis: usize| -> Vec<Vec<f32>> {
-            let (dims, last) = (self.axes[axis], places.iter().map(|place| place[axis]).max().unwrap_or(0));
-            let row = |position: u32| {
-                let angle = |pair: u32| f64::from(position) / self.theta.powf(f64::from(2 * pair) / f64::from(dims));
-                (0..dims / 2).map(angle).flat_map(|angle| [angle.cos() as f32, angle.sin() as f32]).collect()
-            };
-            (0..=last).map(row).collect()
+    /// `[positions, head_dim]`: the cosine and the sine of each pair of dimensions.
+    pub fn angles(&self, positions: &[TokenPosition]) -> Vec<f32> {
+        // Each axis has a table of its own, from which the tokens take rows.
+        let table = |axis: usize| -> Vec<f32> {
+            let last = positions.iter().map(|token| token[axis]).max().unwrap_or(0);
+            Rope::new(self.theta, self.axes[axis]).table(0..u64::from(last) + 1).collect()
         };
-        let tables = [0, 1, 2, 3].map(table);
-        let mut angles = Vec::new();
-        for (table, &position) in places.iter().flat_map(|place| tables.iter().zip(place)) {
-            angles.extend_from_slice(&table[position as usize]);
+        let (tables, mut angles) = ([0, 1, 2, 3].map(table), Vec::new());
+        for (axis, &position) in positions.iter().flat_map(|token| token.iter().enumerate()) {
+            let width = self.axes[axis] as usize;
+            angles.extend_from_slice(&tables[axis][position as usize * width..][..width]);
         }
         angles
     }

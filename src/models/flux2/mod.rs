@@ -11,28 +11,29 @@ pub use config::{TokenPosition, TransformerConfig};
 pub use text::{TextEncoder, TextEncoderInput};
 
 use self::attention::JointAttention;
-use self::blocks::{DoubleBlock, Modulation, SingleBlock, TokenBlock, matrix};
+use self::blocks::{DoubleBlock, Modulation, SingleBlock, TokenBlock};
 use crate::base::Result;
-use crate::ops::{Activation, Linear, Matrix, Norm, Output, Program, View};
-use crate::weights::{Rows, WeightLoader};
+use crate::nn::{ALIGN, Projection, WeightScope};
+use crate::ops::{Activation, Linear, Norm, Output, Program, View};
+use crate::weights::WeightLoader;
 
 /// The layers that turn the noise level into modulations, each with how many vectors it gives.
 const MODULATORS: [(&str, u32); 4] = [
-    ("double_stream_modulation_txt", 6),
-    ("double_stream_modulation_img", 6),
-    ("single_stream_modulation", 3),
-    ("norm_out", 2),
+    ("double_stream_modulation_txt.linear", 6),
+    ("double_stream_modulation_img.linear", 6),
+    ("single_stream_modulation.linear", 3),
+    ("norm_out.linear", 2),
 ];
 
 pub struct Transformer {
     config: TransformerConfig,
-    time: [Matrix; 2],
-    modulators: Matrix,
+    time: [Projection; 2],
+    modulators: Projection,
     /// For the text, then for the pictures.
-    embedders: [Matrix; 2],
+    embedders: [Projection; 2],
     double_blocks: Vec<DoubleBlock>,
     single_blocks: Vec<SingleBlock>,
-    out: Matrix,
+    out: Projection,
 }
 
 /// The operands of one pass.
@@ -51,26 +52,30 @@ pub struct Pass {
 
 impl Transformer {
     pub fn new(config: &TransformerConfig, weights: &mut WeightLoader) -> Result<Self> {
-        let width = config.width();
-        let modulators = MODULATORS.map(|(name, vectors)| Rows::all(format!("{name}.linear.weight"), vectors * width));
+        let (width, mut scope) = (config.width(), WeightScope::root(weights));
         Ok(Self {
             config: config.clone(),
             time: [
-                matrix(weights, "time_guidance_embed.timestep_embedder.linear_1", width, config.time_width)?,
-                matrix(weights, "time_guidance_embed.timestep_embedder.linear_2", width, width)?,
+                scope.linear(("time_guidance_embed.timestep_embedder.linear_1", width), config.time_width, false)?,
+                scope.linear(("time_guidance_embed.timestep_embedder.linear_2", width), width, false)?,
             ],
-            modulators: weights.matrix(&modulators, width, 8)?,
+            modulators: scope.stacked(
+                &MODULATORS.map(|(name, vectors)| (name, vectors * width)),
+                width,
+                ALIGN,
+                false,
+            )?,
             embedders: [
-                matrix(weights, "context_embedder", width, config.text_width)?,
-                matrix(weights, "x_embedder", width, config.channels)?,
+                scope.linear(("context_embedder", width), config.text_width, false)?,
+                scope.linear(("x_embedder", width), config.channels, false)?,
             ],
             double_blocks: (0..config.double_blocks)
-                .map(|index| DoubleBlock::new(config, index, weights))
+                .map(|index| DoubleBlock::new(config, &mut scope.within(&format!("transformer_blocks.{index}"))))
                 .collect::<Result<_>>()?,
             single_blocks: (0..config.single_blocks)
-                .map(|index| SingleBlock::new(config, index, weights))
+                .map(|index| SingleBlock::new(config, &mut scope.within(&format!("single_transformer_blocks.{index}"))))
                 .collect::<Result<_>>()?,
-            out: matrix(weights, "proj_out", config.channels, width)?,
+            out: scope.linear(("proj_out", config.channels), width, false)?,
         })
     }
 
@@ -82,7 +87,7 @@ impl Transformer {
         let inputs = [(&pass.prompt, 0), (&pass.latents, text)];
         for ((stream, embedder), (input, first)) in streams.iter().zip(&self.embedders).zip(inputs) {
             for TokenBlock { start, x } in stream {
-                program.linear(&input.slice_rows(start - first, x.rows())?, &Linear::new(embedder), Output::Into(x))?;
+                embedder.forward(program, &input.slice_rows(start - first, x.rows())?, Output::Into(x))?;
             }
         }
 
@@ -97,7 +102,7 @@ impl Transformer {
         let double = [[modulation(0)?, modulation(3)?], [modulation(6)?, modulation(9)?]];
         let single = modulation(12)?;
         // The last layer alone has its scale before its shift.
-        let out = Linear { norm: Some(norm(16, 15)?), ..Linear::new(&self.out) };
+        let out = Linear { norm: Some(norm(16, 15)?), ..self.out.linear() };
 
         for block in &self.double_blocks {
             let attention = JointAttention::new(program, &self.config, &pass.angles, most_rows)?;
@@ -126,10 +131,10 @@ impl Transformer {
     /// The vectors of all [`MODULATORS`], one to a row.
     fn modulate(&self, program: &mut Program, time: &View) -> Result<View> {
         let mut x = time.clone();
-        for weight in &self.time {
-            x = program.linear(&x, &Linear { activation: Activation::Silu, ..Linear::new(weight) }, Output::New)?;
+        for layer in &self.time {
+            x = program.linear(&x, &Linear { activation: Activation::Silu, ..layer.linear() }, Output::New)?;
         }
-        let vectors = program.linear(&x, &Linear::new(&self.modulators), Output::New)?;
+        let vectors = self.modulators.forward(program, &x, Output::New)?;
         vectors.reshape(vectors.cols() / x.cols(), x.cols())
     }
 }

@@ -2,13 +2,13 @@
 
 use crate::base::Result;
 use crate::ensure;
-use crate::models::decoder::{Decoder, DecoderConfig, Sequence};
-use crate::ops::{Output, Program, View};
+use crate::models::decoder::{Decoder, DecoderConfig, Readout, Sequence};
+use crate::ops::{Program, View};
 use crate::weights::WeightLoader;
 
 /// The hidden states after these many layers are joined.
-const TAPS: [u32; 3] = [9, 18, 27];
-const LAYERS: u32 = TAPS[2];
+const TAPS: [usize; 3] = [9, 18, 27];
+const LAYERS: usize = TAPS[2];
 
 pub struct TextEncoder {
     config: DecoderConfig,
@@ -32,36 +32,35 @@ impl TextEncoder {
     pub fn check(config: &DecoderConfig, width: u32) -> Result<()> {
         let kind = &config.architecture;
         ensure!(kind == "qwen3", UnsupportedModel, "text_encoder: expected a qwen3 model, found {kind}");
-        let (layers, joined) = (config.layers, TAPS.len() as u32 * config.hidden_size);
+        let (layers, joined) = (config.layers.len(), TAPS.len() as u32 * config.hidden_size);
         ensure!(layers > LAYERS, UnsupportedModel, "text_encoder: expected over {LAYERS} layers, found {layers}");
         ensure!(joined == width, InvalidModel, "text_encoder: expected embeddings of width {width}, found {joined}");
         Ok(())
     }
 
     pub fn new(config: &DecoderConfig, weights: &mut WeightLoader) -> Result<Self> {
-        Ok(Self { config: config.clone(), decoder: Decoder::new(config, LAYERS, weights)? })
+        let mut config = config.clone();
+        config.layers.truncate(LAYERS);
+        Ok(Self { decoder: Decoder::new(&config, weights)?, config })
     }
 
     /// The rotations of `length` positions, one row each.
     pub fn angles(&self, length: u32) -> Vec<f32> {
-        self.config.ropes[0].angles(length)
+        let long = self.config.rope_switch().is_some_and(|switch| length > switch);
+        self.config.ropes[0].at(long).table(0..length.into()).collect()
     }
 
-    pub fn forward(&self, program: &mut Program, prompt: &TextEncoderInput) -> Result<()> {
-        let x = self.decoder.embed(program, &prompt.tokens, Output::New)?;
-        let sequence = Sequence {
-            keys: program.scratch(x.rows(), self.config.heads.kv_cols())?,
-            values: program.scratch(x.rows(), self.config.heads.kv_cols())?,
-            angles: Some(prompt.angles.clone()),
-            cursor: None,
-            ranges: Some(&prompt.ranges),
-        };
-        for (layer, done) in self.decoder.layers().iter().zip(1..) {
-            layer.forward(program, &x, &sequence)?;
-            if let Some(tap) = TAPS.iter().position(|&tap| tap == done) {
-                program.copy(&x, Output::Into(&prompt.embedding.slice_cols(tap as u32 * x.cols(), x.cols())?))?;
-            }
-        }
-        Ok(())
+    pub fn forward(&self, program: &mut Program, input: &TextEncoderInput) -> Result<()> {
+        let (rows, hidden) = (input.tokens.cols(), self.config.hidden_size);
+        // No later pass reads these, so each layer's live only while it runs.
+        let kv = self.config.attentions().map(|attention| {
+            let mut scratch = || program.scratch(rows, attention.heads.kv_cols());
+            Ok((scratch()?, scratch()?))
+        });
+        let (kv, angles) = (kv.collect::<Result<_>>()?, vec![input.angles.clone()]);
+        let sequence = Sequence { kv, angles, cursor: None, ranges: Some(&input.ranges) };
+        let tap = |(layers, index)| Ok((layers, input.embedding.slice_cols(index * hidden, hidden)?));
+        let taps = TAPS.into_iter().zip(0..).map(tap).collect::<Result<Vec<_>>>()?;
+        self.decoder.forward(program, &input.tokens, &sequence, Readout::AfterLayers(&taps))
     }
 }

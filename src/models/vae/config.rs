@@ -1,7 +1,7 @@
 //! The sizes of FLUX.2's autoencoder, read from diffusers' config.
 
 use crate::base::Result;
-use crate::models::config::Config;
+use crate::base::fields::Fields;
 use crate::ops::Activation;
 
 const MAX_STAGES: usize = 6;
@@ -25,7 +25,7 @@ pub struct VaeConfig {
 }
 
 impl VaeConfig {
-    pub fn read(config: Config) -> Result<Self> {
+    pub fn read(config: &Fields) -> Result<Self> {
         let groups = config.optional_size("norm_num_groups")?.unwrap_or(32);
         let widths = |key: &str| {
             let fits = |&width: &u32| width <= MAX_CHANNELS && width.is_multiple_of(groups);
@@ -44,7 +44,7 @@ impl VaeConfig {
         }
         Ok(Self {
             latent_channels: config.size_to("latent_channels", MAX_CHANNELS)?,
-            latent_eps: config.number("batch_norm_eps")?.unwrap_or(1e-4) as f32,
+            latent_eps: config.non_negative("batch_norm_eps")?.unwrap_or(1e-4) as f32,
             encoder_widths,
             decoder_widths,
             layers: config.size_to("layers_per_block", MAX_LAYERS)?,

@@ -2,34 +2,22 @@
 
 use super::config::VaeConfig;
 use crate::base::Result;
-use crate::ops::{
-    Activation, Attention, GroupNorm, HeadShape, Linear, Mask, Matrix, Output, Picture, Program, Resample, View, Window,
-};
-use crate::weights::{Rows, WeightLoader};
+use crate::nn::{Projection, WeightScope};
+use crate::ops::{Activation, Attention, GroupNorm, HeadShape, Mask, Output, Picture, Program, Resample, Window};
+use crate::weights::WeightLoader;
 
 const NORM_EPS: f32 = 1e-6;
 
 pub(super) enum VaeLayer {
     Conv(Conv),
     Residual { first: Conv, second: Box<Conv>, shortcut: Option<Box<Conv>> },
-    Attention { norm: GroupNorm, qkv: Box<[Affine; 3]>, out: Affine },
-}
-
-pub(super) struct Affine {
-    weight: Matrix,
-    bias: View,
-}
-
-impl Affine {
-    fn linear(&self) -> Linear {
-        Linear { bias: Some(self.bias.clone()), ..Linear::new(&self.weight) }
-    }
+    Attention { norm: GroupNorm, qkv: Box<[Projection; 3]>, out: Projection },
 }
 
 pub(super) struct Conv {
     norm: Option<GroupNorm>,
     window: Window,
-    filters: Affine,
+    filters: Projection,
 }
 
 impl Conv {
@@ -55,7 +43,7 @@ impl VaeLayer {
 }
 
 /// Adds to `x` the attention of every pixel to every other, in one head.
-fn attend(program: &mut Program, x: &Picture, norm: &GroupNorm, qkv: &[Affine; 3], out: &Affine) -> Result<()> {
+fn attend(program: &mut Program, x: &Picture, norm: &GroupNorm, qkv: &[Projection; 3], out: &Projection) -> Result<()> {
     let (pixels, channels, [to_queries, to_keys, to_values]) = (x.pixels(), x.channels(), qkv);
     let window = Window { norm: Some(program.group_norm(x, norm)?), ..Window::default() };
     let (keys, values) = (program.scratch(pixels, channels)?, program.scratch(pixels, channels)?);
@@ -64,9 +52,9 @@ fn attend(program: &mut Program, x: &Picture, norm: &GroupNorm, qkv: &[Affine; 3
         for block in program.blocks(band.rows(), channels.into(), 2 * u64::from(pixels) * u64::from(channels)) {
             let (start, rows) = (first + block.start, block.len() as u32);
             let normed = program.patches(x, &window, start..start + rows)?;
-            program.linear(&normed, &to_keys.linear(), Output::Into(&keys.slice_rows(start, rows)?))?;
-            program.linear(&normed, &to_values.linear(), Output::Into(&values.slice_rows(start, rows)?))?;
-            let queries = program.linear(&normed, &to_queries.linear(), Output::New)?;
+            to_keys.forward(program, &normed, Output::Into(&keys.slice_rows(start, rows)?))?;
+            to_values.forward(program, &normed, Output::Into(&values.slice_rows(start, rows)?))?;
+            let queries = to_queries.forward(program, &normed, Output::New)?;
             waiting.push((queries, band.slice_rows(block.start, rows)?));
         }
     }
@@ -74,7 +62,7 @@ fn attend(program: &mut Program, x: &Picture, norm: &GroupNorm, qkv: &[Affine; 3
     let attention = Attention { shape, keys, values, scale, mask: Mask::All };
     for (queries, rows) in waiting {
         let mixed = program.attention(&queries, &attention, Output::New)?;
-        program.linear(&mixed, &out.linear(), Output::Onto(&rows))?;
+        out.forward(program, &mixed, Output::Onto(&rows))?;
     }
     Ok(())
 }
@@ -82,14 +70,14 @@ fn attend(program: &mut Program, x: &Picture, norm: &GroupNorm, qkv: &[Affine; 3
 /// Declares layers in order, each taking the channels that the last one gave.
 pub(super) struct Stack<'a> {
     config: &'a VaeConfig,
-    weights: &'a mut WeightLoader,
+    scope: WeightScope<'a>,
     channels: u32,
     pub layers: Vec<VaeLayer>,
 }
 
 impl<'a> Stack<'a> {
     pub fn new(config: &'a VaeConfig, weights: &'a mut WeightLoader, channels: u32) -> Self {
-        Self { config, weights, channels, layers: Vec::new() }
+        Self { config, scope: WeightScope::root(weights), channels, layers: Vec::new() }
     }
 
     pub fn conv(&mut self, name: &str, outputs: u32, radius: u32, resample: Resample) -> Result<()> {
@@ -123,12 +111,9 @@ impl<'a> Stack<'a> {
         if self.config.attention {
             let prefix = format!("{half}.mid_block.attentions.0");
             let norm = self.norm(&format!("{prefix}.group_norm"), channels)?;
-            let mut affine = |name: &str| -> Result<Affine> {
-                let rows = Rows::all(format!("{prefix}.{name}.weight"), channels);
-                let weight = self.weights.matrix(&[rows], channels, 8)?;
-                Ok(Affine { weight, bias: self.vector(&format!("{prefix}.{name}.bias"), channels)? })
-            };
-            let (qkv, out) = (Box::new([affine("to_q")?, affine("to_k")?, affine("to_v")?]), affine("to_out.0")?);
+            let mut scope = self.scope.within(&prefix);
+            let mut linear = |name: &str| scope.linear((name, channels), channels, true);
+            let (qkv, out) = (Box::new([linear("to_q")?, linear("to_k")?, linear("to_v")?]), linear("to_out.0")?);
             self.push(VaeLayer::Attention { norm, qkv, out }, channels);
         }
         self.residual(&format!("{half}.mid_block.resnets.1"), channels)
@@ -152,20 +137,11 @@ impl<'a> Stack<'a> {
     }
 
     fn declare_conv(&mut self, name: &str, [inputs, outputs]: [u32; 2], window: Window) -> Result<Conv> {
-        let weight = self.weights.filters(&format!("{name}.weight"), outputs, inputs, 2 * window.radius + 1)?;
-        Ok(Conv {
-            norm: None,
-            window,
-            filters: Affine { weight, bias: self.vector(&format!("{name}.bias"), outputs)? },
-        })
+        Ok(Conv { norm: None, filters: self.scope.conv2d((name, outputs), inputs, window.side())?, window })
     }
 
     fn norm(&mut self, name: &str, channels: u32) -> Result<GroupNorm> {
-        let mut vector = |kind: &str| self.vector(&format!("{name}.{kind}"), channels);
+        let mut vector = |kind: &str| self.scope.vector(&[(name, channels)], kind);
         Ok(GroupNorm { gain: vector("weight")?, shift: vector("bias")?, groups: self.config.groups, eps: NORM_EPS })
-    }
-
-    fn vector(&mut self, name: &str, len: u32) -> Result<View> {
-        View::of(&self.weights.vector(name, len)?)
     }
 }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::base::Result;
-use crate::models::config::Config;
+use crate::base::fields::Fields;
 
 const PRE_TOKENIZERS: &str =
     "gpt-2, smollm, llama3, llama-v3, llama-bpe, smaug-bpe, qwen2, deepseek-r1-qwen, gpt-4o or tekken";
@@ -33,16 +33,16 @@ pub struct Scheme {
 }
 
 impl Scheme {
-    pub fn read(file: Config) -> Result<Self> {
+    pub fn read(file: &Fields) -> Result<Self> {
         const KEY: &str = "tokenizer.ggml.model";
-        match file.text(KEY)? {
+        match file.string(KEY)? {
             Some("gpt2") => Self::byte_level(file),
             Some("llama") => Self::sentencepiece(file),
             _ => Err(file.unsupported(KEY, "gpt2 or llama")),
         }
     }
 
-    fn sentencepiece(file: Config) -> Result<Self> {
+    fn sentencepiece(file: &Fields) -> Result<Self> {
         let replace = |from, to| json!({"type": "Replace", "pattern": {"String": from}, "content": to});
         let mut normalizers = vec![replace(" ", "▁")];
         let mut decoders = vec![replace("▁", " "), json!({"type": "ByteFallback"}), json!({"type": "Fuse"})];
@@ -55,12 +55,12 @@ impl Scheme {
             normalizer: json!({"type": "Sequence", "normalizers": normalizers}),
             decoder: json!({"type": "Sequence", "decoders": decoders}),
             adds_bos: true,
-            strips_after_markup: file.text("general.architecture")? == Some("phi3"),
+            strips_after_markup: file.string("general.architecture")? == Some("phi3"),
             ..Self::default()
         })
     }
 
-    fn byte_level(file: Config) -> Result<Self> {
+    fn byte_level(file: &Fields) -> Result<Self> {
         const KEY: &str = "tokenizer.ggml.pre";
         let bytes = |gpt2_words| {
             json!({
@@ -79,7 +79,7 @@ impl Scheme {
             let word = format!("{LEAD}{UPPER}*{LOWER}+{end}|{LEAD}{UPPER}+{LOWER}*{end}");
             format!(r"{word}|\p{{N}}{{1,{digits}}}|{SYMBOLS}[\r\n/]*|{SPACES}")
         };
-        let name = file.text(KEY)?.unwrap_or_default();
+        let name = file.string(KEY)?.unwrap_or_default();
         let steps = match name {
             "gpt-2" => vec![bytes(true)],
             "smollm" => vec![json!({"type": "Digits", "individual_digits": true}), bytes(true)],

@@ -10,7 +10,7 @@ use super::*;
 use crate::base::Code;
 use crate::ops::MatrixPart;
 use crate::runtime::RuntimeOptions;
-use crate::source::{Checkpoint, Source, SourceOptions};
+use crate::source::{Checkpoint, Part, Source, SourceOptions};
 use crate::weights::rows::Rows;
 
 wasm_bindgen_test::wasm_bindgen_test_configure!(run_in_browser);
@@ -51,7 +51,7 @@ async fn index_of(tensors: &[Stored], padding: usize) -> TensorIndex {
     let file = [&(header.len() as u64).to_le_bytes(), header.as_bytes(), &data].concat();
     let blob = Blob::new_with_u8_array_sequence(&Array::of1(&Uint8Array::from(&file[..]))).unwrap();
     let source = Source::Files(vec![("picked/model.safetensors".into(), blob)]);
-    Checkpoint::open(source, SourceOptions::default()).await.unwrap().tensors("", "model").await.unwrap()
+    Checkpoint::open(source, SourceOptions::default()).await.unwrap().tensors(Part::MODEL).await.unwrap().0
 }
 
 async fn values(tensor: &Tensor) -> Vec<f32> {

@@ -18,7 +18,7 @@ const SLAB_BYTES: u64 = 1 << 20;
 impl WeightLoader {
     /// What [`matrix`](Self::matrix) gives for all `rows` of a tensor, from its transpose.
     pub fn transposed(&mut self, name: &str, rows: u32, cols: u32, align: u32) -> Result<Matrix> {
-        if self.index.upright {
+        if self.index.is_gguf() {
             return self.matrix(&[Rows::all(name, rows)], cols, align);
         }
         let size = float_type(name, self.check_shape(name, &[cols, rows])?)?.size();

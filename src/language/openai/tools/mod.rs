@@ -35,7 +35,7 @@ pub struct Tools {
 
 impl Tools {
     /// Gives nothing if the request has no tools, or forbids their use.
-    pub fn read(request: &mut Fields) -> Result<Option<Self>> {
+    pub fn read(request: &Fields) -> Result<Option<Self>> {
         let expected = format!("a list of at most {MAX_TOOLS} tools");
         let list =
             request.optional("tools", &expected, |value| value.as_array().filter(|list| list.len() <= MAX_TOOLS));
@@ -71,13 +71,13 @@ impl Tools {
 }
 
 /// The `function` of an object whose `type` is "function".
-fn function<'a>(fields: &mut Fields<'a>) -> Result<Fields<'a>> {
+fn function<'a>(fields: &Fields<'a>) -> Result<Fields<'a>> {
     fields.required("type", "\"function\"", |kind| (kind == "function").then_some(()))?;
     fields.object("function")
 }
 
-fn tool(fields: &mut Fields) -> Result<Tool> {
-    let mut function = function(fields)?;
+fn tool(fields: &Fields) -> Result<Tool> {
+    let function = function(fields)?;
     let is_plain = |name: &&str| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.:".contains(&byte));
     let name = function.required("name", &format!("1 to {MAX_NAME_BYTES} letters, digits or _-.:"), |name| {
         name.as_str().filter(is_plain).filter(|name| (1..=MAX_NAME_BYTES).contains(&name.len()))
@@ -94,8 +94,8 @@ fn tool(fields: &mut Fields) -> Result<Tool> {
 }
 
 fn chosen_name<'a>(choice: &'a Value, tools: &[Tool]) -> Result<&'a str> {
-    let mut fields = Fields::new("tool_choice", choice)?;
-    let mut function = function(&mut fields)?;
+    let fields = Fields::of_argument("tool_choice", choice)?;
+    let function = function(&fields)?;
     let name = function.required("name", "the name of one of the tools", |name| {
         name.as_str().filter(|name| tools.iter().any(|tool| tool.name == *name))
     })?;

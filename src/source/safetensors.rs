@@ -1,0 +1,55 @@
+//! Reads the headers of a model in safetensors, which may be split into shards.
+
+use std::collections::BTreeMap;
+
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::checkpoint::{Checkpoint, Part};
+use super::file::File;
+use super::index::TensorIndex;
+use crate::base::{Error, Result};
+use crate::error;
+use crate::formats::{TensorInfo, safetensors};
+
+/// Shards whose headers are read at once.
+const HEADER_LANES: usize = 6;
+
+/// Reads the header of `{folder}/{stem}.safetensors`, or those of its shards.
+pub async fn read(checkpoint: &Checkpoint, Part { folder, stem }: Part) -> Result<TensorIndex> {
+    let path = |name: &str| if folder.is_empty() { name.into() } else { format!("{folder}/{name}") };
+    let absent = match checkpoint.find(&path(&format!("{stem}.safetensors"))).await? {
+        Ok(file) => {
+            let tensors = read_header(&file).await?.into_iter().map(|(name, info)| (name, (file.clone(), info)));
+            return Ok(TensorIndex::new(tensors.collect()));
+        }
+        Err(absent) => absent,
+    };
+    let index = path(&format!("{stem}.safetensors.index.json"));
+    let Some(bytes) = checkpoint.read_optional(&index).await? else {
+        return Err(Error::new(absent.code, format!("{}, nor {index}", absent.message)));
+    };
+    let shards = safetensors::parse_shards(&index, &bytes)?;
+    let reads = shards.into_iter().map(|(shard, names)| read_shard(checkpoint, path(&shard), names));
+    let tensors = stream::iter(reads).buffered(HEADER_LANES).try_concat().await?;
+    Ok(TensorIndex::new(tensors.into_iter().collect()))
+}
+
+async fn read_shard(
+    checkpoint: &Checkpoint,
+    path: String,
+    names: Vec<String>,
+) -> Result<Vec<(String, (File, TensorInfo))>> {
+    let file = checkpoint.file(&path).await?;
+    let mut header = read_header(&file).await?;
+    let locate = |name: String| match header.remove(&name) {
+        Some(info) => Ok((name, (file.clone(), info))),
+        None => Err(error!(InvalidModel, "{path}: expected tensor {name}, which the index puts there, found none")),
+    };
+    names.into_iter().map(locate).collect()
+}
+
+async fn read_header(file: &File) -> Result<BTreeMap<String, TensorInfo>> {
+    let start = file.read(0..file.size().min(64)).await?;
+    let header = file.read(safetensors::locate_header(file.path(), &start, file.size())?).await?;
+    safetensors::parse_header(file.path(), &header, file.size())
+}
