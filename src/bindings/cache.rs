@@ -2,9 +2,10 @@
 
 use wasm_bindgen::prelude::*;
 
-use super::source::LoadRequest;
+use super::source::load_request;
 use crate::base::Result;
 use crate::error;
+use crate::serve::LoadRequest;
 use crate::source::Address;
 use crate::source::cache::catalog;
 
@@ -15,7 +16,7 @@ pub async fn list_cached_models() -> Result<JsValue> {
 
 #[wasm_bindgen(js_name = deleteCachedModel)]
 pub async fn delete_cached_model(source: JsValue, options: JsValue) -> Result<bool> {
-    let LoadRequest { source, options, .. } = LoadRequest::from_js(&source, &options)?;
+    let (LoadRequest { source, source_options: options, .. }, _) = load_request(&source, &options)?;
     match Address::of(&source, &options)? {
         Some(address) => catalog::delete(&address, &options).await,
         None => Ok(false),

@@ -1,62 +1,40 @@
-//! A loaded image model.
+//! The parts of an image model's calls that JSON cannot hold.
 
 use futures::FutureExt;
-use js_sys::{Array, Float32Array, Function, Math, Promise, Uint8Array};
+use js_sys::{Array, Function, Promise, Uint8Array};
+use serde_json::Value;
 use wasm_bindgen::prelude::*;
-use wasm_bindgen_futures::{JsFuture, future_to_promise};
+use wasm_bindgen_futures::JsFuture;
 
 use super::argument::integer;
-use super::language::parse;
-use super::runtime::RuntimeHandle;
-use super::source::{Abort, LoadRequest, quantize_from_js};
+use crate::base::Result;
+use crate::base::fields::Options;
 use crate::base::js_host::{describe, object, property};
-use crate::base::{Error, Result};
 use crate::error;
-use crate::image::{Bitmap, Image, ImageCall, ImageModel, Size};
-use crate::runtime::{Runtime, pending};
-use crate::source::Checkpoint;
+use crate::image::{Image, ImageCall};
+use crate::media::{Bitmap, Size};
 
-/// Freeing it disposes the model.
-#[wasm_bindgen]
-pub struct ImageHandle(ImageModel, Option<Runtime>);
-
-#[wasm_bindgen(js_name = loadImageModel)]
-pub async fn load_image(source: JsValue, options: JsValue, runtime: Option<RuntimeHandle>) -> Result<ImageHandle> {
-    let LoadRequest { source, options: source_options, abort, progress } = LoadRequest::from_js(&source, &options)?;
-    let (runtime, quantize) = (runtime.map(|handle| handle.runtime().clone()), quantize_from_js(&options)?);
-    let build = async |checkpoint| ImageModel::load(&checkpoint, runtime.clone(), quantize, &progress).await;
-    let load = pending(runtime.as_ref(), Checkpoint::load(source, source_options, build));
-    Ok(ImageHandle(abort.signal().race(load).await?, runtime))
+/// `input` has `latents`, and `decoders`: for each reference, a function that promises `{ width, height, rgba }`.
+pub fn call(
+    body: Value,
+    input: &JsValue,
+    random_seed: u32,
+    emit: impl Fn(JsValue) -> Result<()> + 'static,
+) -> ImageCall {
+    let decoders: Array = property(input, "decoders").unchecked_into();
+    ImageCall {
+        body,
+        references: decoders.iter().map(|decoder| decode(decoder.unchecked_into()).boxed_local()).collect(),
+        latents: Options::of(input).get("latents").map(JsCast::unchecked_into),
+        random_seed,
+        on_step: Box::new(move |index, total| emit(object(&[("index", &index.into()), ("total", &total.into())]))),
+    }
 }
 
-#[wasm_bindgen]
-impl ImageHandle {
-    /// Resolves to `{ width, height, rgba, seed }`. Each of `decoders` gives a promise of `{ width, height, rgba }`.
-    pub fn generate(
-        &self,
-        json: &str,
-        decoders: &Array,
-        latents: Option<Float32Array>,
-        on_step: Function,
-        signal: &JsValue,
-    ) -> Result<Promise> {
-        let abort = Abort::new(signal)?;
-        let task = self.0.submit(ImageCall {
-            body: parse(json)?,
-            references: decoders.iter().map(|decoder| decode(decoder.unchecked_into()).boxed_local()).collect(),
-            latents,
-            random_seed: (Math::random() * f64::from(u32::MAX)) as u32,
-            on_step: Box::new(move |index, total| {
-                on_step.call2(&JsValue::UNDEFINED, &index.into(), &total.into()).map(drop).map_err(Error::foreign)
-            }),
-        })?;
-        let task = pending(self.1.as_ref(), task);
-        Ok(future_to_promise(async move {
-            let Image { size, rgba, seed } = abort.signal().race(task).await?;
-            let [width, height, seed] = [size.width.into(), size.height.into(), seed as f64].map(JsValue::from_f64);
-            Ok(object(&[("width", &width), ("height", &height), ("rgba", &rgba), ("seed", &seed)]))
-        }))
-    }
+/// `{ width, height, rgba, seed }`
+pub fn to_js(Image { size, rgba, seed }: Image) -> JsValue {
+    let [width, height, seed] = [size.width.into(), size.height.into(), seed as f64].map(JsValue::from_f64);
+    object(&[("width", &width), ("height", &height), ("rgba", &rgba), ("seed", &seed)])
 }
 
 async fn decode(decoder: Function) -> Result<Bitmap> {

@@ -2,16 +2,14 @@
 
 mod argument;
 mod cache;
-mod embedding;
 mod error;
 mod image;
-pub mod language;
-mod load;
+mod model;
 mod objects;
 mod ops;
 mod runtime;
 mod sandbox;
-pub mod source;
+mod source;
 mod tensors;
 mod value;
 

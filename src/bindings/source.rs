@@ -7,46 +7,34 @@ use web_sys::{AbortSignal, Blob, Request};
 use crate::base::fields::Options;
 use crate::base::js_host::{describe, object, property};
 use crate::base::{Error, Result, Signal};
+use crate::serve::{LoadRequest, LoadSettings};
 use crate::source::{Progress, Source, SourceOptions, is_url};
 use crate::weights::Quantize;
 use crate::{bail, ensure, error};
 
-/// What every call that reads a checkpoint takes.
-pub struct LoadRequest {
-    pub source: Source,
-    pub options: SourceOptions,
-    pub abort: Abort,
-    pub progress: Progress,
-}
-
-impl LoadRequest {
-    /// `options` may be `undefined`.
-    pub fn from_js(source: &JsValue, options: &JsValue) -> Result<Self> {
-        ensure!(
-            options.is_object() || options.is_null_or_undefined(),
-            InvalidArgument,
-            "options: expected an object, found {}",
-            describe(options)
-        );
-        let options = Options::of(options);
-        let callback = options.optional("onProgress", "a function", |value| value.dyn_into::<Function>().ok())?;
-        Ok(Self {
-            source: source_from_js(source)?,
-            options: SourceOptions {
-                cache: options.flag("cache")?.unwrap_or(true),
-                revision: options.string("revision")?,
-                hub: options.string("hub")?.map(|hub| absolute_url("hub", &hub)).transpose()?,
-                token: options.string("token")?,
-            },
-            abort: Abort::new(&options.get("signal").unwrap_or_default())?,
+/// `options` may be `undefined`. The request hears of its signal for as long as the [`Abort`] lives.
+pub fn load_request(source: &JsValue, options: &JsValue) -> Result<(LoadRequest, Abort)> {
+    let valid = options.is_object() || options.is_null_or_undefined();
+    ensure!(valid, InvalidArgument, "options: expected an object, found {}", describe(options));
+    let options = Options::of(options);
+    let callback = options.optional("onProgress", "a function", |value| value.dyn_into::<Function>().ok())?;
+    let abort = Abort::new(&options.get("signal").unwrap_or_default())?;
+    let request = LoadRequest {
+        source: source_from_js(source)?,
+        source_options: SourceOptions {
+            cache: options.flag("cache")?.unwrap_or(true),
+            revision: options.string("revision")?,
+            hub: options.string("hub")?.map(|hub| absolute_url("hub", &hub)).transpose()?,
+            token: options.string("token")?,
+        },
+        abort: abort.signal().clone(),
+        settings: LoadSettings {
+            quantize: options.choice("quantize", &Quantize::ALL.map(|quantize| (quantize.name(), quantize)))?,
             progress: callback.map(progress_from_js).unwrap_or_default(),
-        })
-    }
-}
-
-/// The `quantize` of a load's options.
-pub fn quantize_from_js(options: &JsValue) -> Result<Option<Quantize>> {
-    Options::of(options).choice("quantize", &Quantize::ALL.map(|quantize| (quantize.name(), quantize)))
+            ..LoadSettings::default()
+        },
+    };
+    Ok((request, abort))
 }
 
 /// Fires a [`Signal`] with an `AbortSignal`'s reason, for as long as this value lives.

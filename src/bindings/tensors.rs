@@ -6,11 +6,12 @@ use wasm_bindgen_futures::future_to_promise;
 
 use super::argument::{extents, integers, string, ticket, ticket_number};
 use super::runtime::{RuntimeHandle, promise};
-use super::source::{LoadRequest, absolute_url};
+use super::source::{absolute_url, load_request};
 use crate::base::Result;
 use crate::base::js_host::object;
 use crate::ensure;
 use crate::runtime::{DeviceType, Kernel, Runtime, Tensor, convert_js};
+use crate::serve::LoadRequest;
 use crate::source::{Checkpoint, SourceOptions};
 use crate::tensor::DType;
 use crate::weights::fetch_tensor_cache;
@@ -85,11 +86,11 @@ impl RuntimeHandle {
     /// `options` has `signal` and `onProgress`.
     pub fn fetch_tensor_cache(&self, url: &JsValue, on_gpu: bool, options: &JsValue) -> Result<Promise> {
         let url = absolute_url("fetchTensorCache: url", &string("fetchTensorCache: url", url)?)?;
-        let LoadRequest { source, abort, progress, .. } = LoadRequest::from_js(&url.into(), options)?;
+        let (LoadRequest { source, settings, .. }, abort) = load_request(&url.into(), options)?;
         let runtime = self.runtime().clone();
         Ok(promise(async move {
             let folder = Checkpoint::open(source, SourceOptions { cache: false, ..SourceOptions::default() }).await?;
-            abort.signal().race(fetch_tensor_cache(&runtime, &folder, place(on_gpu), progress)).await
+            abort.signal().race(fetch_tensor_cache(&runtime, &folder, place(on_gpu), settings.progress)).await
         }))
     }
 

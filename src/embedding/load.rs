@@ -1,69 +1,64 @@
 //! From a checkpoint to an embedding model that answers requests.
 
+use std::rc::Rc;
+
 use futures::try_join;
 use serde_json::Value;
 
-use super::engine::EncoderEngine;
 use super::model::{EmbeddingModel, EmbeddingText};
 use super::recipe::{MODULES, ModuleEntry, ModuleList, Recipe, RecipeFiles, SETTINGS, TRANSFORMER};
 use super::session::EmbeddingSpec;
 use crate::base::fields::Fields;
 use crate::base::{Result, json};
-use crate::ensure;
-use crate::language::measure::ModelInfo;
 use crate::models::encoder::{Encoder, EncoderConfig};
-use crate::runtime::Runtime;
-use crate::serve::Lease;
-use crate::source::{Checkpoint, Part, Progress};
+use crate::serve::{Lease, LoadSettings, ModelInfo, Resident};
+use crate::source::{Checkpoint, Part};
 use crate::text::{Tokenizer, TokenizerConfig};
 use crate::weights::{Quantize, budget};
+use crate::{bail, ensure};
 
 const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
 
-#[derive(Clone, Default)]
-pub struct EmbeddingOptions {
-    pub runtime: Option<Runtime>,
-    pub quantize: Option<Quantize>,
-}
-
-pub async fn load_embedding_model(
-    checkpoint: Checkpoint,
-    options: EmbeddingOptions,
-    progress: &Progress,
-) -> Result<EmbeddingModel> {
-    let runtime = Lease::new(options.runtime).await?;
-    let json: Value = json::parse("config.json", &checkpoint.read("config.json").await?)?;
-    let config = EncoderConfig::read(&Fields::of_file("config.json", &json))?;
-    let tokenizer_config = read_object(&checkpoint, TOKENIZER_CONFIG).await?;
-    let recipe = read_recipe(&checkpoint, &config, &tokenizer_config).await?;
-    let (vocab_size, max_length) = (config.vocab_size, recipe.max_length);
-    let engine = async {
-        let tensors = checkpoint.tensors(Part::MODEL).await?.0;
-        budget::check(&runtime, &tensors, options.quantize, 0, &|weights| Encoder::new(&config, weights).map(drop))?;
-        EncoderEngine::load(
-            runtime,
-            EmbeddingSpec { config, tensors, max_length, quantize: options.quantize },
-            progress,
-        )
-        .await
-    };
-    let tokenizer = async {
-        Tokenizer::from_json(&checkpoint.read("tokenizer.json").await?, &TokenizerConfig::from_json(&tokenizer_config)?)
-    };
-    let (engine, tokenizer) = try_join!(engine, tokenizer)?;
-    Ok(EmbeddingModel::new(EmbeddingText { name: checkpoint.name().into(), tokenizer, recipe, vocab_size }, engine))
-}
-
-/// Reads the config and the headers alone, and needs no GPU. Gives nothing for a checkpoint that is no encoder.
-pub async fn inspect_embedding_model(checkpoint: &Checkpoint, quantize: Option<Quantize>) -> Result<Option<ModelInfo>> {
-    let json = read_object(checkpoint, "config.json").await?;
-    let config = &Fields::of_file("config.json", &json);
-    if !EncoderConfig::describes(config) {
-        return Ok(None);
+impl EmbeddingModel {
+    pub async fn load(checkpoint: &Checkpoint, runtime: Lease, settings: &LoadSettings) -> Result<Self> {
+        let (config, quantize) = (read_config(checkpoint).await?, settings.quantize);
+        let tokenizer_config = read_object(checkpoint, TOKENIZER_CONFIG).await?;
+        let recipe = read_recipe(checkpoint, &config, &tokenizer_config).await?;
+        let (vocab_size, max_length) = (config.vocab_size, recipe.max_length);
+        let engine = async {
+            let (tensors, _) = checkpoint.tensors(Part::MODEL).await?;
+            budget::check(&runtime, &tensors, quantize, 0, &|weights| Encoder::new(&config, weights).map(drop))?;
+            Resident::load(
+                runtime,
+                Rc::new(EmbeddingSpec { config, tensors, max_length, quantize }),
+                &settings.progress,
+            )
+            .await
+        };
+        let tokenizer = async {
+            Tokenizer::from_json(
+                &checkpoint.read("tokenizer.json").await?,
+                &TokenizerConfig::from_json(&tokenizer_config)?,
+            )
+        };
+        let (engine, tokenizer) = try_join!(engine, tokenizer)?;
+        Ok(Self::new(EmbeddingText { name: checkpoint.name().into(), tokenizer, recipe, vocab_size }, engine))
     }
-    let (config, tensors) = (EncoderConfig::read(config)?, checkpoint.tensors(Part::MODEL).await?.0);
-    let weights = budget::measure(&tensors, quantize, &|weights| Encoder::new(&config, weights).map(drop))?;
-    Ok(Some(ModelInfo::new(&config.architecture, &weights, checkpoint.is_cached())))
+
+    /// Reads the config and the headers alone.
+    pub async fn inspect(checkpoint: &Checkpoint, quantize: Option<Quantize>) -> Result<ModelInfo> {
+        let (config, (tensors, _)) = (read_config(checkpoint).await?, checkpoint.tensors(Part::MODEL).await?);
+        let weights = budget::measure(&tensors, quantize, &|weights| Encoder::new(&config, weights).map(drop))?;
+        Ok(ModelInfo::new(&config.architecture, &[weights], checkpoint.is_cached()))
+    }
+}
+
+async fn read_config(checkpoint: &Checkpoint) -> Result<EncoderConfig> {
+    if let Some(path) = checkpoint.gguf_file() {
+        bail!(UnsupportedModel, "{path}: expected the safetensors of an embedding model, found a GGUF file");
+    }
+    let json: Value = json::parse("config.json", &checkpoint.read("config.json").await?)?;
+    EncoderConfig::read(&Fields::of_file("config.json", &json))
 }
 
 async fn read_recipe(checkpoint: &Checkpoint, encoder: &EncoderConfig, tokenizer: &Value) -> Result<Recipe> {

@@ -2,16 +2,13 @@
 
 use std::rc::Rc;
 
-use futures::FutureExt;
-use futures::future::LocalBoxFuture;
 use serde_json::Value;
 
-use super::engine::EncoderEngine;
 use super::recipe::Recipe;
 use super::request::EmbeddingRequest;
+use super::session::EmbeddingSession;
 use crate::base::{Result, Signal};
-use crate::error;
-use crate::serve::Queue;
+use crate::serve::{Host, ModelKind, Resident, Task};
 use crate::text::Tokenizer;
 
 /// All that a request needs of a checkpoint besides its weights.
@@ -24,39 +21,34 @@ pub(super) struct EmbeddingText {
 }
 
 pub struct EmbeddingModel {
-    model: Rc<EmbeddingText>,
-    queue: Rc<Queue<EncoderEngine>>,
-    disposed: Signal,
+    text: Rc<EmbeddingText>,
+    host: Host<Resident<EmbeddingSession>>,
 }
 
 impl EmbeddingModel {
-    pub(super) fn new(model: EmbeddingText, engine: EncoderEngine) -> Self {
-        Self { model: Rc::new(model), queue: Queue::new(engine), disposed: Signal::default() }
+    pub(super) fn new(text: EmbeddingText, engine: Resident<EmbeddingSession>) -> Self {
+        Self { text: Rc::new(text), host: Host::new(ModelKind::Embedding, engine) }
     }
 
-    /// Checks a request and gives it a place in line. The task gives the response as JSON text; it must be polled or
-    /// dropped, or those behind it wait.
-    pub fn submit(&self, body: &Value, abort: Signal) -> Result<LocalBoxFuture<'static, Result<String>>> {
-        self.disposed.check()?;
-        let request = EmbeddingRequest::read(body, &self.model)?;
-        let (model, disposed, mut ticket) = (self.model.clone(), self.disposed.clone(), self.queue.join());
-        let work = async move {
-            let pool = |states: &[f32]| model.recipe.finish(states, request.dimensions);
-            request.to_response(&model.name, ticket.turn().await.embed(&request.inputs, &pool).await?)
-        };
-        // Each future that wraps another takes twice its size, and wasm's stack is small.
-        let work = work.boxed_local();
-        Ok(async move { abort.race(disposed.race(work)).await }.boxed_local())
+    /// Checks a request and gives it a place in line. The task gives the response as JSON text.
+    pub fn submit(&self, body: &Value, abort: &Signal) -> Result<Task<String>> {
+        self.host.submit(abort, |mut ticket| {
+            let (request, text) = (EmbeddingRequest::read(body, &self.text)?, self.text.clone());
+            Ok(Box::pin(async move {
+                let pool = |states: &[f32]| text.recipe.finish(states, request.dimensions);
+                // After a loss it goes on with the inputs that have no embedding yet.
+                let embed = async |session: &mut EmbeddingSession, embeddings: &mut Vec<_>| {
+                    session.run(&request.inputs[embeddings.len()..], &pool, embeddings).await
+                };
+                let mut embeddings = Vec::new();
+                ticket.turn().await.run(&mut embeddings, Vec::len, embed).await?;
+                request.to_response(&text.name, embeddings)
+            }))
+        })
     }
 
     /// What responses give as their `model`.
     pub fn name(&self) -> &str {
-        &self.model.name
-    }
-
-    /// Ends every request with `disposed` and drops the engine.
-    pub fn dispose(&self) {
-        self.disposed.fire(error!(Disposed, "the embedding model has already been disposed"));
-        self.queue.close();
+        &self.text.name
     }
 }

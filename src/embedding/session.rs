@@ -1,13 +1,16 @@
 //! An encoder on one device: inputs are packed end to end into batches, which a few plans run.
 
+use std::rc::Rc;
+
 use futures::future::try_join;
 use js_sys::{Float32Array, Uint8Array};
 
 use super::network::{BATCH_TOKENS, EncoderNetwork, rows_for};
-use crate::backend::{Executor, Pace, PacedRun, Planner};
+use crate::backend::{Pace, PacedRun, Planner};
 use crate::base::Result;
 use crate::models::encoder::EncoderConfig;
 use crate::runtime::Runtime;
+use crate::serve::Session;
 use crate::source::{Progress, TensorIndex};
 use crate::weights::{Quantize, WeightLoader};
 
@@ -31,25 +34,25 @@ pub struct EmbeddingSession {
     pace: Pace,
 }
 
-impl EmbeddingSession {
-    pub async fn load(runtime: &Runtime, spec: &EmbeddingSpec, progress: &Progress) -> Result<Self> {
-        let EmbeddingSpec { config, tensors, max_length, quantize } = spec;
+impl Session for EmbeddingSession {
+    type Spec = EmbeddingSpec;
+
+    async fn load(runtime: &Runtime, spec: &Rc<EmbeddingSpec>, progress: &Progress) -> Result<Self> {
+        let EmbeddingSpec { config, tensors, max_length, quantize } = &**spec;
         let mut weights = WeightLoader::new(runtime, tensors)?.quantizing(*quantize);
         let network = EncoderNetwork::declare(runtime, config, &mut weights, *max_length)?;
         let session = Self { config: config.clone(), network, planner: Planner::new(runtime)?, pace: Pace::default() };
-        session.network.allocate(&session.executor()).await?;
+        session.network.allocate(&session.planner.executor()).await?;
         let warm = session.planner.warm(|program| session.network.record(rows_for(1), program));
         try_join(weights.load(progress), warm).await?;
         Ok(session)
     }
+}
 
-    pub fn executor(&self) -> Executor {
-        self.planner.executor()
-    }
-
+impl EmbeddingSession {
     /// Adds the embedding of each input to `embeddings`. One batch is pooled while the GPU runs the next.
     pub async fn run(&self, inputs: &[Vec<u32>], pool: Pool<'_>, embeddings: &mut Vec<Vec<f32>>) -> Result<()> {
-        let mut run = self.pace.begin(&self.executor());
+        let mut run = self.pace.begin(&self.planner.executor());
         let mut earlier = None;
         for batch in batches(inputs).map(Some).chain([None]) {
             let started = match batch {

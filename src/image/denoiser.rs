@@ -2,11 +2,11 @@
 
 use js_sys::Uint8Array;
 
-use super::Size;
 use super::spec::ImageSpec;
-use crate::backend::{PacedRun, Plan, Planner};
+use crate::backend::{Executor, PacedRun, Plan, Planner};
 use crate::base::Result;
-use crate::models::flux2::{Pass, TokenPosition, Transformer};
+use crate::media::Size;
+use crate::models::flux2::{Pass, TokenPosition, Transformer, TransformerConfig};
 use crate::models::vae::Vae;
 use crate::object::Ref;
 use crate::ops::{Output, Pairwise, Picture, Program, View};
@@ -25,7 +25,7 @@ pub struct TokenLayout {
 }
 
 impl TokenLayout {
-    fn places(&self) -> Vec<TokenPosition> {
+    fn positions(&self) -> Vec<TokenPosition> {
         let pictures = std::iter::once(&self.output).chain(&self.references).zip(0..).flat_map(|(grid, index)| {
             (0..grid.area()).map(move |token| [PICTURE_SPACING * index, token / grid.width, token % grid.width, 0])
         });
@@ -33,15 +33,15 @@ impl TokenLayout {
     }
 }
 
+/// One of a denoiser's programs.
 #[derive(PartialEq, Eq, Hash)]
 enum Stage {
     Pass,
     Decode,
 }
 
-pub struct Denoiser {
-    pub layout: TokenLayout,
-    planner: Planner<Stage>,
+/// The operands of the transformer and of the VAE's decoder, for images of one layout.
+pub struct DenoiserTensors {
     time: Tensor,
     prompt: Tensor,
     angles: Tensor,
@@ -52,77 +52,117 @@ pub struct Denoiser {
     distance: Tensor,
     sample: Tensor,
     latents: Tensor,
+    latent_width: u32,
     rgba: Tensor,
 }
 
-impl Denoiser {
-    pub fn new(runtime: &Runtime, spec: &ImageSpec, layout: TokenLayout) -> Result<Self> {
-        let (config, places, output) = (&spec.transformer, layout.places(), layout.output.area());
-        let (total, channels) = (places.len() as u32, config.channels);
-        let floats = |rows, cols, purpose| runtime.zeros(&[rows, cols], DType::F32, purpose);
+impl DenoiserTensors {
+    /// They have no memory yet. `token_side` is the pixels along the side of a token.
+    pub fn declare(
+        runtime: &Runtime,
+        config: &TransformerConfig,
+        layout: &TokenLayout,
+        token_side: u32,
+    ) -> Result<Self> {
+        let (output, channels) = (layout.output.area(), config.channels);
+        let pictures = output + layout.references.iter().map(|grid| grid.area()).sum::<u32>();
+        let floats = |rows, cols| runtime.deferred(&[rows, cols], DType::F32);
         Ok(Self {
-            planner: Planner::new(runtime)?,
-            time: floats(1, config.time_width, "the noise level")?,
-            prompt: floats(layout.text, config.text_width, "the prompt")?,
-            angles: upload(runtime, total, DType::F32, &config.angles(&places), "the rotations")?,
-            tokens: floats(total - layout.text, channels, "the latent tokens")?,
-            velocity: floats(output, channels, "the velocity")?,
-            distance: floats(1, channels, "the step size")?,
-            sample: floats(output, channels, "the sample")?,
-            latents: floats(4 * output, channels / 4, "the latents")?,
-            rgba: runtime.zeros(&[output * spec.rules.token_side.pow(2)], DType::U32, "the pixels")?,
-            layout,
+            time: floats(1, config.time_width)?,
+            prompt: floats(layout.text, config.text_width)?,
+            angles: floats(layout.text + pictures, config.head_dim)?,
+            tokens: floats(pictures, channels)?,
+            velocity: floats(output, channels)?,
+            distance: floats(1, channels)?,
+            sample: floats(output, channels)?,
+            latents: floats(4 * output, channels / 4)?,
+            latent_width: 2 * layout.output.width,
+            rgba: runtime.deferred(&[output * token_side.pow(2)], DType::U32)?,
         })
+    }
+
+    async fn allocate(&self, executor: &Executor) -> Result<()> {
+        let named = [
+            (&self.time, "the noise level"),
+            (&self.prompt, "the prompt"),
+            (&self.angles, "the rotations"),
+            (&self.tokens, "the latent tokens"),
+            (&self.velocity, "the velocity"),
+            (&self.distance, "the step size"),
+            (&self.sample, "the sample"),
+            (&self.latents, "the latents"),
+            (&self.rgba, "the pixels"),
+        ];
+        executor.allocate(&named).await
+    }
+
+    /// One pass of the transformer, and the Euler step along its velocity.
+    pub fn record_pass(&self, transformer: &Transformer, program: &mut Program) -> Result<()> {
+        let pass = Pass {
+            time: View::of(&self.time)?,
+            prompt: View::of(&self.prompt)?,
+            latents: View::of(&self.tokens)?,
+            angles: View::of(&self.angles)?,
+            velocity: View::of(&self.velocity)?,
+        };
+        transformer.forward(program, &pass)?;
+        let (distance, sample) = (View::of(&self.distance)?, View::of(&self.sample)?);
+        program.pairwise(Pairwise::Multiply, &pass.velocity, &distance, Output::Onto(&sample)).map(drop)
+    }
+
+    pub fn record_decode(&self, vae: &Vae, program: &mut Program) -> Result<()> {
+        let latents = Picture::new(self.latent_width, vec![View::of(&self.latents)?])?;
+        vae.decode(program, latents, &View::of(&self.rgba)?)
+    }
+}
+
+pub struct Denoiser {
+    pub layout: TokenLayout,
+    planner: Planner<Stage>,
+    tensors: DenoiserTensors,
+}
+
+impl Denoiser {
+    pub async fn new(runtime: &Runtime, spec: &ImageSpec, layout: TokenLayout) -> Result<Self> {
+        let planner = Planner::new(runtime)?;
+        let tensors = DenoiserTensors::declare(runtime, &spec.transformer, &layout, spec.rules.token_side)?;
+        tensors.allocate(&planner.executor()).await?;
+        tensors.angles.write(0, &spec.transformer.angles(&layout.positions()))?;
+        Ok(Self { layout, planner, tensors })
     }
 
     /// Sets the sample and the references, and gives the plan that [`pass`](Self::pass) takes.
     pub async fn begin(&self, transformer: &Transformer, sample: &[f32], references: &[f32]) -> Result<Ref<Plan>> {
-        let record = |program: &mut Program| {
-            let pass = Pass {
-                time: View::of(&self.time)?,
-                prompt: View::of(&self.prompt)?,
-                latents: View::of(&self.tokens)?,
-                angles: View::of(&self.angles)?,
-                velocity: View::of(&self.velocity)?,
-            };
-            transformer.forward(program, &pass)?;
-            let (distance, sample) = (View::of(&self.distance)?, View::of(&self.sample)?);
-            program.pairwise(Pairwise::Multiply, &pass.velocity, &distance, Output::Onto(&sample)).map(drop)
-        };
-        let plan = self.planner.plan(Stage::Pass, record).await?;
-        self.sample.write(0, sample)?;
-        self.tokens.write(self.sample.byte_length(), references)?;
+        let plan = self.planner.plan(Stage::Pass, |program| self.tensors.record_pass(transformer, program)).await?;
+        self.tensors.sample.write(0, sample)?;
+        self.tensors.tokens.write(self.tensors.sample.byte_length(), references)?;
         Ok(plan)
     }
 
     /// Makes the passes that follow see the sample as it is now.
     pub fn begin_step(&self, time_features: &[f32]) -> Result<()> {
-        self.time.write(0, time_features)?;
-        self.copy(&self.sample, &self.tokens)
+        self.tensors.time.write(0, time_features)?;
+        self.copy(&self.tensors.sample, &self.tensors.tokens)
     }
 
     /// Moves the sample by `distance` times the velocity that the transformer gives it under `prompt`.
     pub async fn pass(&self, run: &mut PacedRun<'_>, plan: &Plan, prompt: &Tensor, distance: f32) -> Result<()> {
-        self.distance.write(0, &vec![distance; self.distance.element_count() as usize])?;
-        self.copy(prompt, &self.prompt)?;
+        self.tensors.distance.write(0, &vec![distance; self.tensors.distance.element_count() as usize])?;
+        self.copy(prompt, &self.tensors.prompt)?;
         run.submit(plan).await
     }
 
     /// The sample after the passes that are submitted at the time of this call.
     pub fn read_sample(&self) -> Result<impl Future<Output = Result<Vec<f32>>> + use<>> {
-        read_floats(&self.sample)
+        read_floats(&self.tensors.sample)
     }
 
     /// The RGBA bytes of `latents`.
     pub async fn decode(&self, run: &mut PacedRun<'_>, vae: &Vae, latents: &[f32]) -> Result<Uint8Array> {
-        let record = |program: &mut Program| {
-            let latents = Picture::new(2 * self.layout.output.width, vec![View::of(&self.latents)?])?;
-            vae.decode(program, latents, &View::of(&self.rgba)?)
-        };
-        let plan = self.planner.plan(Stage::Decode, record).await?;
-        self.latents.write(0, latents)?;
+        let plan = self.planner.plan(Stage::Decode, |program| self.tensors.record_decode(vae, program)).await?;
+        self.tensors.latents.write(0, latents)?;
         run.submit(&plan).await?;
-        let pixels = self.rgba.read(self.rgba.byte_length())?;
+        let pixels = self.tensors.rgba.read(self.tensors.rgba.byte_length())?;
         run.finish().await?;
         pixels.await
     }
@@ -131,7 +171,7 @@ impl Denoiser {
         let mut commands = self.planner.executor().commands()?;
         commands.copy(from, to)?;
         // The sample is read after every step, which reports a failure.
-        commands.submit([&self.sample])
+        commands.submit([&self.tensors.sample])
     }
 }
 

@@ -1,6 +1,6 @@
 //! Between the autoencoder's latents and the transformer's tokens, each of which is a normalised 2 x 2 patch.
 
-use super::Size;
+use crate::media::Size;
 
 pub struct Patching {
     /// The mean and the deviation of each channel of a token.

@@ -1,4 +1,4 @@
-//! Answers requests for images, one at a time and in order, and outlives the loss of its device.
+//! Answers requests for images, one at a time and in order.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -7,20 +7,18 @@ use futures::future::LocalBoxFuture;
 use js_sys::{Float32Array, Uint8Array};
 use serde_json::Value;
 
-use super::Size;
 use super::denoiser::TokenLayout;
 use super::latents::channels_last;
 use super::prompt::PromptReader;
-use super::reference::{Bitmap, Reference};
+use super::reference::Reference;
 use super::request::ImageRequest;
 use super::schedule::noise;
 use super::session::{DenoiseProgress, ImageJob, ImageSession};
 use super::spec::ImageSpec;
-use crate::backend::Executor;
 use crate::base::{Result, Signal};
-use crate::runtime::{Retries, Runtime};
-use crate::serve::{Lease, Queue};
-use crate::source::{Checkpoint, Progress};
+use crate::media::{Bitmap, Size};
+use crate::serve::{Host, Lease, LoadSettings, ModelInfo, ModelKind, Resident, Task};
+use crate::source::Checkpoint;
 use crate::weights::Quantize;
 use crate::{ensure, error};
 
@@ -48,54 +46,45 @@ pub struct Image {
     pub seed: u64,
 }
 
-/// Dropping it ends every request with `disposed`, and frees the model.
 pub struct ImageModel {
     spec: Rc<ImageSpec>,
     prompts: Rc<PromptReader>,
-    queue: Rc<Queue<ImageEngine>>,
-    disposed: Signal,
+    host: Host<Resident<ImageSession>>,
 }
 
 impl ImageModel {
-    pub async fn load(
-        checkpoint: &Checkpoint,
-        runtime: Option<Runtime>,
-        quantize: Option<Quantize>,
-        progress: &Progress,
-    ) -> Result<Self> {
-        let runtime = Lease::new(runtime).await?;
-        runtime.ready_device().await?;
-        let spec = Rc::new(ImageSpec::read(checkpoint, quantize).await?);
+    pub async fn load(checkpoint: &Checkpoint, runtime: Lease, settings: &LoadSettings) -> Result<Self> {
+        let spec = Rc::new(ImageSpec::read(checkpoint, settings.quantize).await?);
         spec.check_budget(&runtime)?;
         let prompts = Rc::new(PromptReader::read(checkpoint, spec.text.vocab_size).await?);
-        let mut engine = ImageEngine { spec: spec.clone(), session: None, runtime };
-        let mut retries = Retries::default();
-        while let Err(error) = engine.preload(progress).await {
-            retries.after(&engine.runtime, error).await?;
-        }
-        Ok(Self { spec, prompts, queue: Queue::new(engine), disposed: Signal::default() })
+        let engine = Resident::load(runtime, spec.clone(), &settings.progress).await?;
+        Ok(Self { spec, prompts, host: Host::new(ModelKind::Image, engine) })
     }
 
-    /// Checks a request and gives it a place in line. The task must be polled or dropped, or those behind it wait.
-    pub fn submit(&self, call: ImageCall) -> Result<impl Future<Output = Result<Image>> + use<>> {
-        let request = ImageRequest::read(&call.body, self.spec.rules, call.random_seed)?;
-        let count = call.references.len();
-        ensure!(count <= MAX_REFERENCES, InvalidArgument, "images: expected at most {MAX_REFERENCES}, found {count}");
-        let (spec, prompts, disposed) = (self.spec.clone(), self.prompts.clone(), self.disposed.clone());
-        let mut ticket = self.queue.join();
-        let work = async move {
-            let job = prepare(&spec, &prompts, &request, call).await?;
-            let rgba = ticket.turn().await.generate(&job).await?;
-            Ok(Image { size: job.layout.output.map(|side| side * spec.rules.token_side), rgba, seed: request.seed })
-        };
-        Ok(async move { disposed.race(work).await })
+    /// Reads the configs and the headers alone.
+    pub async fn inspect(checkpoint: &Checkpoint, quantize: Option<Quantize>) -> Result<ModelInfo> {
+        ImageSpec::read(checkpoint, quantize).await?.describe(checkpoint.is_cached())
     }
-}
 
-impl Drop for ImageModel {
-    fn drop(&mut self) {
-        self.disposed.fire(error!(Disposed, "the image model has already been disposed"));
-        self.queue.close();
+    /// Checks a request and gives it a place in line.
+    pub fn submit(&self, call: ImageCall, abort: &Signal) -> Result<Task<Image>> {
+        self.host.submit(abort, |mut ticket| {
+            let request = ImageRequest::read(&call.body, self.spec.rules, call.random_seed)?;
+            let count = call.references.len();
+            ensure!(
+                count <= MAX_REFERENCES,
+                InvalidArgument,
+                "images: expected at most {MAX_REFERENCES}, found {count}"
+            );
+            let (spec, prompts) = (self.spec.clone(), self.prompts.clone());
+            Ok(Box::pin(async move {
+                let mut job = prepare(&spec, &prompts, &request, call).await?;
+                let steps_done = |job: &ImageJob| job.state.borrow().steps_done;
+                let rgba =
+                    ticket.turn().await.run(&mut job, steps_done, async |session, job| session.run(job).await).await?;
+                Ok(Image { size: job.layout.output.map(|side| side * spec.rules.token_side), rgba, seed: request.seed })
+            }))
+        })
     }
 }
 
@@ -144,48 +133,5 @@ fn given_noise(latents: &Float32Array, channels: u32, grid: Size) -> Result<Vec<
     match values.iter().position(|value| !value.is_finite()) {
         Some(at) => Err(error!(InvalidArgument, "latents[{at}]: expected a finite number, found {}", values[at])),
         None => Ok(values),
-    }
-}
-
-struct ImageEngine {
-    spec: Rc<ImageSpec>,
-    /// Absent after a loss, until the next device has one.
-    session: Option<ImageSession>,
-    runtime: Lease,
-}
-
-impl ImageEngine {
-    /// Loads the three networks, with one count of their bytes.
-    async fn preload(&mut self, progress: &Progress) -> Result<()> {
-        let [vae, transformer, text] = self.spec.measure()?.map(|weights| weights.download_bytes());
-        let after = |before: u64| {
-            let progress = progress.clone();
-            Progress::new(move |phase, loaded, _| progress.report(phase, before + loaded, vae + transformer + text))
-        };
-        self.session(&after(0)).await?.preload(&after(vae), &after(vae + transformer)).await
-    }
-
-    async fn session(&mut self, progress: &Progress) -> Result<&mut ImageSession> {
-        let executor = Executor::when_ready(&self.runtime).await?;
-        let session = match self.session.take().filter(|session| session.executor() == executor) {
-            Some(kept) => kept,
-            None => ImageSession::new(&self.runtime, &self.spec, progress).await?,
-        };
-        Ok(self.session.insert(session))
-    }
-
-    async fn generate(&mut self, job: &ImageJob) -> Result<Uint8Array> {
-        let mut retries = Retries::default();
-        loop {
-            let before = job.state.borrow().steps_done;
-            let error = match async { self.session(&Progress::default()).await?.run(job).await }.await {
-                Ok(rgba) => return Ok(rgba),
-                Err(error) => error,
-            };
-            if job.state.borrow().steps_done > before {
-                retries.progressed();
-            }
-            retries.after(&self.runtime, error).await?;
-        }
     }
 }

@@ -1,24 +1,15 @@
 //! Brings a reference image to a size that the model takes, as diffusers does.
 
-use js_sys::Uint8Array;
-
-use super::Size;
 use crate::base::Result;
 use crate::base::js_host::{now, sleep};
 use crate::ensure;
-use crate::media::Resampler;
+use crate::media::{Bitmap, Resampler, Size};
 
 const MIN_SIDE: u32 = 64;
 const MAX_ASPECT: u32 = 8;
 const MAX_AREA: f64 = 1024.0 * 1024.0;
 /// How long to compute before the page gets a turn.
 const SLICE_MS: f64 = 30.0;
-
-/// RGBA bytes, which stay outside wasm memory: a photo's would grow it for good.
-pub struct Bitmap {
-    pub size: Size,
-    pub rgba: Uint8Array,
-}
 
 pub struct Reference {
     pub size: Size,

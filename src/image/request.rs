@@ -2,9 +2,9 @@
 
 use serde_json::Value;
 
-use super::Size;
 use crate::base::Result;
 use crate::base::fields::{Fields, integer, wrong};
+use crate::media::Size;
 
 const MAX_SIDE: u32 = 2048;
 const DEFAULT_SIDE: u32 = 1024;

@@ -19,6 +19,7 @@ use crate::models::vae::Vae;
 use crate::object::Lru;
 use crate::ops::{Picture, Program, View};
 use crate::runtime::{Runtime, Tensor};
+use crate::serve::Session;
 use crate::source::Progress;
 use crate::tensor::DType;
 use crate::{ensure, error};
@@ -80,10 +81,13 @@ pub struct ImageSession {
     denoiser: Option<Denoiser>,
 }
 
-impl ImageSession {
+impl Session for ImageSession {
+    type Spec = ImageSpec;
+
     /// Loads the VAE. The other networks are loaded when they are needed.
-    pub async fn new(runtime: &Runtime, spec: &Rc<ImageSpec>, progress: &Progress) -> Result<Self> {
-        let vae = spec.load_vae(runtime, progress).await?;
+    async fn load(runtime: &Runtime, spec: &Rc<ImageSpec>, progress: &Progress) -> Result<Self> {
+        let [of_vae, ..] = spec.share_progress(progress)?;
+        let vae = spec.load_vae(runtime, &of_vae).await?;
         Ok(Self {
             runtime: runtime.clone(),
             executor: Executor::of(runtime)?,
@@ -98,16 +102,15 @@ impl ImageSession {
         })
     }
 
-    pub fn executor(&self) -> Executor {
-        self.executor.clone()
-    }
-
     /// Loads both large networks. If only one fits, the text encoder stays, which the first image needs first.
-    pub async fn preload(&mut self, of_transformer: &Progress, of_text: &Progress) -> Result<()> {
+    async fn preload(&mut self, progress: &Progress) -> Result<()> {
+        let [_, of_transformer, of_text] = &self.spec.share_progress(progress)?;
         self.load_transformer(of_transformer).await?;
         self.with_room(Some(Holding::TextEncoder), async |session| session.load_text_encoder(of_text).await).await
     }
+}
 
+impl ImageSession {
     /// Takes `job` from where it stands to its RGBA bytes.
     pub async fn run(&mut self, job: &ImageJob) -> Result<Uint8Array> {
         self.denoiser.take_if(|denoiser| denoiser.layout != job.layout);
@@ -169,9 +172,9 @@ impl ImageSession {
         Ok(())
     }
 
-    fn prepare_denoiser(&mut self, layout: &TokenLayout) -> Result<()> {
+    async fn prepare_denoiser(&mut self, layout: &TokenLayout) -> Result<()> {
         if self.denoiser.is_none() {
-            self.denoiser = Some(Denoiser::new(&self.runtime, &self.spec, layout.clone())?);
+            self.denoiser = Some(Denoiser::new(&self.runtime, &self.spec, layout.clone()).await?);
         }
         Ok(())
     }
@@ -217,7 +220,7 @@ impl ImageSession {
     /// The Euler steps. The sample of each is read while the next one runs, so that the GPU never waits.
     async fn denoise(&mut self, job: &ImageJob, prompts: &[(Tensor, f32)], references: &[f32]) -> Result<()> {
         self.load_transformer(&Progress::default()).await?;
-        self.prepare_denoiser(&job.layout)?;
+        self.prepare_denoiser(&job.layout).await?;
         let (denoiser, start) = (held(&self.denoiser)?, job.state.borrow().sample.clone());
         let plan = denoiser.begin(held(&self.transformer)?, &start, references).await?;
         let mut run = self.pace.begin(&self.executor);
@@ -239,7 +242,7 @@ impl ImageSession {
     }
 
     async fn decode(&mut self, job: &ImageJob) -> Result<Uint8Array> {
-        self.prepare_denoiser(&job.layout)?;
+        self.prepare_denoiser(&job.layout).await?;
         let latents = self.patching.to_latents(&job.state.borrow().sample, job.layout.output);
         held(&self.denoiser)?.decode(&mut self.pace.begin(&self.executor), &self.vae, &latents).await
     }

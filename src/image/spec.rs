@@ -8,15 +8,14 @@ use super::schedule::Schedule;
 use crate::base::fields::Fields;
 use crate::base::{Result, json};
 use crate::ensure;
-use crate::language::measure::ModelInfo;
 use crate::models::decoder::DecoderConfig;
 use crate::models::flux2::{TextEncoder, Transformer, TransformerConfig};
 use crate::models::vae::{Vae, VaeConfig};
 use crate::runtime::Runtime;
+use crate::serve::{ModelInfo, ModelKind};
 use crate::source::{Checkpoint, Part, Progress, TensorIndex};
 use crate::weights::{Quantize, WeightLoader, budget};
 
-const INDEX: &str = "model_index.json";
 const PIPELINE: &str = "Flux2KleinPipeline";
 const WEIGHTS: &str = "diffusion_pytorch_model";
 
@@ -36,11 +35,12 @@ pub struct ImageSpec {
 
 impl ImageSpec {
     pub async fn read(checkpoint: &Checkpoint, quantize: Option<Quantize>) -> Result<Self> {
-        let distilled = read_config(checkpoint, INDEX, |index| match index.string("_class_name")? {
-            Some(PIPELINE) => Ok(index.flag("is_distilled")?.unwrap_or(false)),
-            _ => Err(index.unsupported("_class_name", PIPELINE)),
-        })
-        .await?;
+        let distilled =
+            read_config(checkpoint, ModelKind::PIPELINE_INDEX, |index| match index.string("_class_name")? {
+                Some(PIPELINE) => Ok(index.flag("is_distilled")?.unwrap_or(false)),
+                _ => Err(index.unsupported("_class_name", PIPELINE)),
+            })
+            .await?;
         let (schedule, text, transformer, vae) = try_join!(
             read_config(checkpoint, "scheduler/scheduler_config.json", Schedule::read),
             read_config(checkpoint, "text_encoder/config.json", DecoderConfig::read),
@@ -63,13 +63,8 @@ impl ImageSpec {
         Ok(Self { rules, schedule, text, transformer, vae, quantize, text_tensors, transformer_tensors, vae_tensors })
     }
 
-    /// Whether `checkpoint` is a diffusers folder, as far as can be told.
-    pub async fn is_in(checkpoint: &Checkpoint) -> bool {
-        matches!(checkpoint.file_optional(INDEX).await, Ok(Some(_)))
-    }
-
     pub fn describe(&self, cached: bool) -> Result<ModelInfo> {
-        Ok(ModelInfo::of_networks(PIPELINE, &self.measure()?, cached))
+        Ok(ModelInfo::new(PIPELINE, &self.measure()?, cached))
     }
 
     /// What the VAE, the transformer and the text encoder each take.
@@ -79,6 +74,15 @@ impl ImageSpec {
             budget::measure(&self.transformer_tensors, self.quantize, &|weights| self.transformer(weights).map(drop))?,
             budget::measure(&self.text_tensors, self.quantize, &|weights| self.text_encoder(weights).map(drop))?,
         ])
+    }
+
+    /// For the VAE, the transformer and the text encoder, which load in that order: reports that make one count.
+    pub(super) fn share_progress(&self, progress: &Progress) -> Result<[Progress; 3]> {
+        let [vae, transformer, text] = self.measure()?.map(|weights| weights.download_bytes());
+        Ok([0, vae, vae + transformer].map(|before| {
+            let progress = progress.clone();
+            Progress::new(move |phase, loaded, _| progress.report(phase, before + loaded, vae + transformer + text))
+        }))
     }
 
     /// Refuses a budget that cannot hold each large network in turn beside the VAE.

@@ -29,3 +29,8 @@ export class HoldfastError extends Error {
     this.code = code;
   }
 }
+
+/** @internal */
+export function asHoldfastError(error: unknown): HoldfastError {
+  return error instanceof HoldfastError ? error : new HoldfastError('internal', String(error));
+}

@@ -15,12 +15,12 @@ export type {
   RuntimeStats,
 } from './runtime/types.js';
 export { DLDevice, type DType, Tensor, type TensorArray } from './runtime/tensor.js';
-export type { ReferenceImage } from './models/image-backend.js';
+export type { ReferenceImage } from './models/pictures.js';
 export { ImageModel, type ImageRequest, type ImageResult } from './models/image-model.js';
-export { loadImageModel } from './models/load-image-model.js';
-export { LanguageModel, type RequestOptions } from './models/language-model.js';
-export { type LanguageModelOptions, type LoadOptions, loadLanguageModel } from './models/load-language-model.js';
-export type { LoadProgress, Source } from './models/load-options.js';
+export type { RequestOptions } from './models/endpoint.js';
+export { LanguageModel } from './models/language-model.js';
+export { loadEmbeddingModel, loadImageModel, loadLanguageModel } from './models/load.js';
+export type { LanguageModelOptions, LoadOptions, LoadProgress, Source } from './models/load-options.js';
 export type {
   ChatCompletion,
   ChatCompletionChunk,
@@ -34,4 +34,3 @@ export type {
 } from './models/openai-types.js';
 export { EmbeddingModel } from './models/embedding-model.js';
 export type { EmbeddingRequest, EmbeddingResponse } from './models/embedding-types.js';
-export { loadEmbeddingModel } from './models/load-embedding-model.js';

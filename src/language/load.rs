@@ -1,46 +1,46 @@
 //! From a checkpoint to a language model that answers requests.
 
+use std::rc::Rc;
+
 use futures::try_join;
 
-use super::engine::{GpuEngine, LanguageSpec};
+use super::engine::{KvCache, LanguageSession, LanguageSpec};
 use super::files::LanguageFiles;
-use super::measure::{self, ModelInfo};
 use super::model::LanguageModel;
 use crate::backend::Executor;
 use crate::base::Result;
 use crate::ensure;
-use crate::models::decoder::DecoderConfig;
-use crate::runtime::Runtime;
-use crate::serve::Lease;
-use crate::source::{Checkpoint, Progress};
-use crate::weights::Quantize;
+use crate::models::decoder::{Decoder, DecoderConfig, LanguageHead};
+use crate::serve::{Lease, LoadSettings, ModelInfo, Resident};
+use crate::source::Checkpoint;
+use crate::weights::{Quantize, WeightLoader, budget};
 
-#[derive(Clone, Default)]
-pub struct LanguageOptions {
-    pub runtime: Option<Runtime>,
-    pub context_length: Option<u32>,
-    pub quantize: Option<Quantize>,
+/// A model that cannot hold the keys and values of this many tokens is not worth its download.
+const MIN_CACHED_TOKENS: u32 = 256;
+
+impl LanguageModel<Resident<LanguageSession>> {
+    /// The tokenizer is built while the weights arrive.
+    pub async fn load(checkpoint: &Checkpoint, runtime: Lease, settings: &LoadSettings) -> Result<Self> {
+        let max_tensor_bytes = Executor::of(&runtime)?.max_tensor_bytes();
+        let LanguageFiles { config, tensors, text } = LanguageFiles::read(checkpoint).await?;
+        let context_length = context_length(&config, max_tensor_bytes, settings.context_length)?;
+        let cache_bytes = KvCache::bytes(&config, MIN_CACHED_TOKENS.min(context_length));
+        budget::check(&runtime, &tensors, settings.quantize, cache_bytes, &|weights| declare(&config, weights))?;
+        let spec = Rc::new(LanguageSpec { config, tensors, context_length, quantize: settings.quantize });
+        let (engine, text) = try_join!(Resident::load(runtime, spec, &settings.progress), text.read(checkpoint))?;
+        Ok(Self::new(checkpoint.name(), text, engine))
+    }
+
+    /// Reads the config and the headers alone.
+    pub async fn inspect(checkpoint: &Checkpoint, quantize: Option<Quantize>) -> Result<ModelInfo> {
+        let LanguageFiles { config, tensors, .. } = LanguageFiles::read(checkpoint).await?;
+        let weights = budget::measure(&tensors, quantize, &|weights| declare(&config, weights))?;
+        Ok(ModelInfo::new(&config.architecture, &[weights], checkpoint.is_cached()))
+    }
 }
 
-pub async fn load_language_model(
-    checkpoint: Checkpoint,
-    options: LanguageOptions,
-    progress: &Progress,
-) -> Result<LanguageModel<GpuEngine>> {
-    let runtime = Lease::new(options.runtime).await?;
-    let max_tensor_bytes = Executor::when_ready(&runtime).await?.max_tensor_bytes();
-    let LanguageFiles { config, tensors, text } = LanguageFiles::read(&checkpoint).await?;
-    let context_length = context_length(&config, max_tensor_bytes, options.context_length)?;
-    let spec = LanguageSpec { config, tensors, context_length, quantize: options.quantize };
-    measure::check_budget(&runtime, &spec)?;
-    let (engine, text) = try_join!(GpuEngine::load(runtime, spec, progress), text.read(&checkpoint))?;
-    Ok(LanguageModel::new(checkpoint.name(), text, engine))
-}
-
-/// Reads the config and the headers alone, and needs no GPU.
-pub async fn inspect_language_model(checkpoint: Checkpoint, quantize: Option<Quantize>) -> Result<ModelInfo> {
-    let LanguageFiles { config, tensors, .. } = LanguageFiles::read(&checkpoint).await?;
-    measure::describe(&config, &tensors, quantize, checkpoint.is_cached())
+fn declare(config: &DecoderConfig, weights: &mut WeightLoader) -> Result<()> {
+    LanguageHead::new(config, &Decoder::new(config, weights)?, weights).map(drop)
 }
 
 /// What was asked for, or else the model's own, as far as one layer's keys fit a binding.

@@ -2,13 +2,13 @@
 
 pub mod engine;
 mod files;
-pub mod load;
-pub mod measure;
+mod load;
 mod model;
 mod model_text;
 mod openai;
 
-pub use model::{LanguageCall, LanguageModel, Service};
+pub use load::context_length;
+pub use model::{LanguageCall, LanguageModel};
 pub use model_text::{ModelText, TextFiles};
 pub use openai::guide::{Sandbox, StartSandbox};
 pub(crate) use openai::prompt::token_ids;

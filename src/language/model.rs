@@ -2,8 +2,6 @@
 
 use std::rc::Rc;
 
-use futures::FutureExt;
-use futures::future::LocalBoxFuture;
 use serde_json::Value;
 
 use super::engine::{Engine, GenerationJob, Sampled, Sampling, TokenListener};
@@ -15,8 +13,7 @@ use super::openai::request::{Arrival, CompletionRequest, Endpoint, Limits};
 use super::openai::response::{CompletionResponse, Sink, Usage};
 use crate::base::fields::wrong;
 use crate::base::{Result, Signal};
-use crate::error;
-use crate::serve::Queue;
+use crate::serve::{Host, ModelKind, Task};
 
 /// Separates the seeds of a prompt's choices. It is not 1, so that requests with neighbouring seeds share no choice.
 const SEED_STRIDE: u64 = 0x9e37_79b9_7f4a_7c15;
@@ -34,83 +31,60 @@ pub struct LanguageCall {
     pub start_sandbox: StartSandbox,
 }
 
-/// A language model as the bindings see it, whatever its engine.
-pub trait Service {
-    /// Checks a request and gives it a place in line. The task runs it to its end, whether or not anyone reads what
-    /// the sink receives; it must be polled or dropped, or those behind it wait.
-    fn submit(&self, call: LanguageCall) -> Result<LocalBoxFuture<'static, Result<()>>>;
-
-    /// What responses give as their `model`.
-    fn name(&self) -> &str;
-
-    fn tokenize(&self, text: &Value) -> Result<Vec<u32>>;
-
-    fn detokenize(&self, ids: &Value) -> Result<String>;
-
-    /// Ends every request with `disposed` and drops the engine.
-    fn dispose(&self);
-}
-
 pub struct LanguageModel<E> {
     name: Rc<str>,
-    model: Rc<ModelText>,
+    text: Rc<ModelText>,
     limits: Limits,
-    queue: Rc<Queue<(E, Guides)>>,
-    disposed: Signal,
+    host: Host<(E, Guides)>,
 }
 
-impl<E: Engine> LanguageModel<E> {
-    /// `name` is what responses give as their `model`.
-    pub fn new(name: &str, model: ModelText, engine: E) -> Self {
+impl<E: Engine + 'static> LanguageModel<E> {
+    pub fn new(name: &str, text: ModelText, engine: E) -> Self {
         let limits = Limits { context_length: engine.context_length(), vocab_size: engine.vocab_size() };
         Self {
             name: name.into(),
-            model: Rc::new(model),
+            text: Rc::new(text),
             limits,
-            queue: Queue::new((engine, Guides::default())),
-            disposed: Signal::default(),
+            host: Host::new(ModelKind::Language, (engine, Guides::default())),
         }
     }
-}
 
-impl<E: Engine + 'static> Service for LanguageModel<E> {
-    fn submit(
-        &self,
-        LanguageCall { endpoint, body, arrival, abort, accepted, sink, start_sandbox }: LanguageCall,
-    ) -> Result<LocalBoxFuture<'static, Result<()>>> {
-        self.disposed.check()?;
-        abort.check()?;
-        let request = CompletionRequest::read(endpoint, &body, &self.model, self.limits, arrival)?;
-        let (name, model, disposed) = (self.name.clone(), self.model.clone(), self.disposed.clone());
-        let mut ticket = self.queue.join();
-        let work = async move {
-            if let Some(grammar) = &request.grammar {
-                guide::check(grammar, &start_sandbox).await?;
-            }
-            accepted()?;
-            let response = CompletionResponse::new(&request, &model.tokenizer, &name, arrival, sink);
-            complete(ticket.turn().await, &model, &request, &start_sandbox, response).await
-        };
-        Ok(async move { abort.race(disposed.race(work)).await }.boxed_local())
+    /// Checks a request and gives it a place in line. The task runs it to its end, whether or not anyone reads what
+    /// the sink receives.
+    pub fn submit(&self, call: LanguageCall) -> Result<Task<()>> {
+        let LanguageCall { endpoint, body, arrival, abort, accepted, sink, start_sandbox } = call;
+        self.host.submit(&abort, |mut ticket| {
+            let request = CompletionRequest::read(endpoint, &body, &self.text, self.limits, arrival)?;
+            let (name, text) = (self.name.clone(), self.text.clone());
+            Ok(Box::pin(async move {
+                if let Some(grammar) = &request.grammar {
+                    guide::check(grammar, &start_sandbox).await?;
+                }
+                accepted()?;
+                let response = CompletionResponse::new(&request, &text.tokenizer, &name, arrival, sink);
+                complete(ticket.turn().await, &text, &request, &start_sandbox, response).await
+            }))
+        })
     }
 
-    fn name(&self) -> &str {
+    /// What responses give as their `model`.
+    pub fn name(&self) -> &str {
         &self.name
     }
 
-    fn tokenize(&self, text: &Value) -> Result<Vec<u32>> {
-        self.disposed.check()?;
-        self.model.tokenizer.encode(text.as_str().ok_or_else(|| wrong("text", "a string", text))?)
+    pub fn tokenize(&self, text: &Value) -> Result<Vec<u32>> {
+        self.host.check()?;
+        self.text.tokenizer.encode(text.as_str().ok_or_else(|| wrong("text", "a string", text))?)
     }
 
-    fn detokenize(&self, ids: &Value) -> Result<String> {
-        self.disposed.check()?;
-        Ok(self.model.tokenizer.decode(&prompt::token_ids("ids", ids)?))
+    pub fn detokenize(&self, ids: &Value) -> Result<String> {
+        self.host.check()?;
+        Ok(self.text.tokenizer.decode(&prompt::token_ids("ids", ids)?))
     }
 
-    fn dispose(&self) {
-        self.disposed.fire(error!(Disposed, "the language model has already been disposed"));
-        self.queue.close();
+    /// Ends every request with `disposed` and drops the engine, as dropping the model does.
+    pub fn dispose(&self) {
+        self.host.dispose();
     }
 }
 

@@ -1,5 +1,7 @@
 //! Pictures on the host, before they reach a model.
 
+mod bitmap;
 mod resize;
 
+pub use bitmap::{Bitmap, Size};
 pub use resize::Resampler;

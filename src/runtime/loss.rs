@@ -9,14 +9,12 @@ use wasm_bindgen_futures::spawn_local;
 
 use super::Runtime;
 use crate::base::js_host::{sleep, warn};
-use crate::base::{Code, Error, Result};
+use crate::base::{Code, Result};
 use crate::gpu::{Check, Device, Loss, request_device};
 use crate::{ensure, error};
 
 /// How long to wait before each request for a new device. A browser restarts its GPU process in about a second.
 const REQUEST_DELAYS_MS: [f64; 4] = [0.0, 200.0, 800.0, 2000.0];
-/// How many losses one piece of work survives without getting any further.
-const MAX_LOSSES: u32 = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LossPolicy {
@@ -175,31 +173,5 @@ pub fn pending<T, F: Future<Output = Result<T>>>(
             }
             _ => error,
         })
-    }
-}
-
-/// Bounds how often one piece of model work starts again after a loss.
-#[derive(Default)]
-pub struct Retries(u32);
-
-impl Retries {
-    /// Returns if the work that failed with `error` should start again, on a device that is now ready.
-    pub async fn after(&mut self, runtime: &Runtime, error: Error) -> Result<()> {
-        if error.code != Code::DeviceLost || runtime.loss_policy() != LossPolicy::Recover {
-            return Err(error);
-        }
-        self.0 += 1;
-        if self.0 > MAX_LOSSES {
-            return Err(error.context(format!("gave up after {MAX_LOSSES} recoveries without progress")));
-        }
-        if runtime.device().is_err() {
-            runtime.recover().await?;
-        }
-        Ok(())
-    }
-
-    /// Notes that the work got further.
-    pub fn progressed(&mut self) {
-        self.0 = 0;
     }
 }

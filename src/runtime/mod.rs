@@ -12,7 +12,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 pub use kernel::Kernel;
-pub use loss::{LossPolicy, Retries, pending};
+pub use loss::{LossPolicy, pending};
 pub use tensor::{DeviceType, Storage, Tensor, TensorData};
 pub use transfer::{convert_js, js_bytes};
 pub use work::Work;

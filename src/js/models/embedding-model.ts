@@ -1,9 +1,9 @@
 // An embedding model as an app sees it.
 
-import type { EmbeddingBackend } from './embedding-backend.js';
+import type { Backend } from './backend.js';
 import type { EmbeddingRequest, EmbeddingResponse } from './embedding-types.js';
+import { type RequestOptions, endpoint } from './endpoint.js';
 import { createFetch } from './fetch.js';
-import { type RequestOptions, endpoint } from './language-model.js';
 
 /** OpenAI's endpoint for embeddings. Requests run one at a time, in the order of the calls. */
 export interface Embeddings {
@@ -27,10 +27,10 @@ export class EmbeddingModel {
   readonly embeddings: Embeddings;
   /** Stands in for `fetch` in an OpenAI client: answers `/v1/embeddings` and `/v1/models`, with no network. */
   readonly fetch: typeof fetch;
-  readonly #backend: EmbeddingBackend;
+  readonly #backend: Backend;
 
   /** @internal */
-  constructor(backend: EmbeddingBackend) {
+  constructor(backend: Backend) {
     this.#backend = backend;
     this.embeddings = endpoint(backend, 'embeddings') as Embeddings;
     this.fetch = createFetch(backend, { embeddings: this.embeddings });

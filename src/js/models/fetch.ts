@@ -1,6 +1,7 @@
 // Answers OpenAI's HTTP interface from a model's own methods, with no network.
 
 import { HoldfastError, type HoldfastErrorCode } from '../errors.js';
+import type { Backend } from './backend.js';
 
 /** An endpoint of a model. It checks the request, and resolves to a response or to a stream of chunks. */
 interface Route {
@@ -25,7 +26,7 @@ const STATUSES: Partial<Record<HoldfastErrorCode, number>> = {
  * A function like `fetch` that serves a model, whose `routes` are its endpoints by their path under `/v1/`.
  * It never reaches the network, whatever the URL's host.
  */
-export function createFetch(model: { name(): Promise<string> }, routes: Record<string, Route>): typeof fetch {
+export function createFetch(backend: Backend, routes: Record<string, Route>): typeof fetch {
   const created = Math.floor(Date.now() / 1000);
   return async (input, init) => {
     // A worker made from a blob, and Node, have no base for a relative URL.
@@ -45,7 +46,8 @@ export function createFetch(model: { name(): Promise<string> }, routes: Record<s
       return refusal(405, 'method_not_allowed', `${pathname}: expected ${method}, found ${request.method}`, method);
     }
     try {
-      return route ? await answer(route, request, signal) : listModels(await model.name(), created, id);
+      if (route) return await answer(route, request, signal);
+      return listModels(await backend.call('name', { json: 'null' }), created, id);
     } catch (error) {
       signal.throwIfAborted();
       const { status, body } = describe(error);

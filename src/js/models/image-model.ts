@@ -1,8 +1,9 @@
 // An image model as an app sees it.
 
-import { checkFunction, invalidArgument } from '../arguments.js';
-import type { ImageBackend, ReferenceImage } from './image-backend.js';
+import { checkFunction, checkSignal, invalidArgument } from '../arguments.js';
+import type { Backend } from './backend.js';
 import { toJson } from './json.js';
+import type { ReferenceImage } from './pictures.js';
 
 /** What to make. */
 export interface ImageRequest {
@@ -51,10 +52,10 @@ function copyImages(images: unknown): ReferenceImage[] {
 
 /** A loaded image model, from `loadImageModel`. */
 export class ImageModel {
-  readonly #backend: ImageBackend;
+  readonly #backend: Backend;
 
   /** @internal */
-  constructor(backend: ImageBackend) {
+  constructor(backend: Backend) {
     this.#backend = backend;
   }
 
@@ -64,10 +65,9 @@ export class ImageModel {
     const { images, latents, onStep, signal, ...settings } = request;
     if (onStep != null) checkFunction('onStep', onStep);
     if (latents != null && !isA(latents, 'Float32Array')) throw invalidArgument('latents', 'a Float32Array', latents);
-    if (signal != null && !isA(signal, 'AbortSignal')) throw invalidArgument('signal', 'an AbortSignal', signal);
+    const options = { signal: checkSignal(signal), onEvent: onStep ?? undefined };
     const job = { json: toJson('request', settings), images: copyImages(images ?? []), latents: latents?.slice() };
-    const report = (index: number, total: number): void => onStep?.({ index, total });
-    const { width, height, rgba, seed } = await this.#backend.generate(job, report, signal ?? undefined);
+    const { width, height, rgba, seed } = await this.#backend.call('generate', job, options);
     return { image: new ImageData(new Uint8ClampedArray(rgba.buffer, 0, rgba.length), width, height), seed };
   }
 

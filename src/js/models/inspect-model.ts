@@ -1,5 +1,4 @@
-import type { LoadOptions } from './load-language-model.js';
-import type { Source } from './load-options.js';
+import type { LoadOptions, Source } from './load-options.js';
 import { startWasm } from '../wasm.js';
 
 /** What loading a model would take. */

@@ -1,3 +1,7 @@
+// What the functions that load a model take.
+
+import type { Runtime } from '../runtime/runtime.js';
+
 /**
  * Where a model's files are:
  * - `'owner/name'` or `'owner/name/file.gguf'` on the hub;
@@ -29,4 +33,20 @@ export interface SourceOptions {
   signal?: AbortSignal;
   /** Called as bytes arrive. What it throws ends the load. */
   onProgress?(progress: LoadProgress): void;
+}
+
+/** How a model is loaded. */
+export interface LoadOptions extends SourceOptions {
+  /** The runtime that holds the model. Default: one that the model owns. */
+  runtime?: Runtime;
+  /** Runs the model in a worker that the package starts, with the same interface. It cannot go with `runtime`. */
+  worker?: boolean;
+  /** Converts the weights to about 8.5 or 4.5 bits each while they load. Default: they stay as they are stored. */
+  quantize?: 'q8' | 'q4';
+}
+
+/** How a language model is loaded. */
+export interface LanguageModelOptions extends LoadOptions {
+  /** The most tokens in a prompt and its reply together. Default: the model's own limit. */
+  contextLength?: number;
 }

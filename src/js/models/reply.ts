@@ -1,11 +1,12 @@
 // Turns the events that a backend pushes into an iterator that the app pulls.
 
-import { HoldfastError } from '../errors.js';
-import type { RequestEvent } from './local-model.js';
+import { type HoldfastError, asHoldfastError } from '../errors.js';
+import type { CallOptions, ReplyEvent } from './backend.js';
 
 /** Keeps what arrives until it is read, so that a slow or absent reader never holds the model up. */
 export class Reply<T> implements AsyncIterableIterator<T> {
-  readonly #cancel: () => void;
+  /** Cancels the call, when the app aborts or leaves. */
+  readonly #call = new AbortController();
   readonly #signal: AbortSignal | undefined;
   readonly #waiters: (() => void)[] = [];
   #unread: string[] = [];
@@ -16,11 +17,14 @@ export class Reply<T> implements AsyncIterableIterator<T> {
   #closed = false;
   #error: HoldfastError | undefined;
 
-  constructor(submit: (listen: (event: RequestEvent) => void) => () => void, signal: AbortSignal | undefined) {
+  constructor(start: (options: CallOptions<ReplyEvent>) => Promise<unknown>, signal: AbortSignal | undefined) {
     signal?.throwIfAborted();
     this.#signal = signal;
     signal?.addEventListener('abort', this.#abandon);
-    this.#cancel = submit((event) => this.#receive(event));
+    start({ signal: this.#call.signal, onEvent: (event) => this.#receive(event) }).then(
+      () => this.#end(),
+      (error: unknown) => this.#end(asHoldfastError(error)),
+    );
   }
 
   /** Resolves once the request has passed its checks. */
@@ -60,15 +64,22 @@ export class Reply<T> implements AsyncIterableIterator<T> {
     return new Promise((resolve) => this.#waiters.push(resolve));
   }
 
-  #receive(event: RequestEvent): void {
+  #receive(event: ReplyEvent): void {
     if (this.#ended) return;
-    if (event.type === 'accepted') this.#accepted = true;
-    if (event.type === 'data') this.#unread.push(event.json);
-    if (event.type === 'error') this.#error = new HoldfastError(event.code, event.message);
-    if (event.type === 'error' || event.type === 'end') {
-      this.#ended = true;
-      this.#signal?.removeEventListener('abort', this.#abandon);
-    }
+    this.#accepted = true;
+    if (event !== null) this.#unread.push(event);
+    this.#wake();
+  }
+
+  #end(error?: HoldfastError): void {
+    if (this.#ended) return;
+    this.#ended = true;
+    this.#error = error;
+    this.#signal?.removeEventListener('abort', this.#abandon);
+    this.#wake();
+  }
+
+  #wake(): void {
     for (const wake of this.#waiters.splice(0)) wake();
   }
 
@@ -80,7 +91,7 @@ export class Reply<T> implements AsyncIterableIterator<T> {
   readonly #abandon = (): void => {
     this.#unread = [];
     if (this.#ended) return;
-    this.#receive({ type: 'end' });
-    this.#cancel();
+    this.#end();
+    this.#call.abort();
   };
 }

@@ -1,16 +1,10 @@
 // The page's side of a worker: calls with events and signals, and what becomes of them when the worker ends.
 
 import { HoldfastError } from '../errors.js';
+import type { CallOptions } from '../models/backend.js';
 import { WASM_SOURCES, type WasmName } from '../wasm-sources.js';
-import type { Failure, FromWorker, ToWorker } from './protocol.js';
+import type { Failure, FromWorker, ToWorker, WorkerCall } from './protocol.js';
 import type { StartedWorker } from './start.js';
-
-export interface CallOptions<Event> {
-  /** Cancels the call, which rejects at once with the signal's own reason. */
-  signal?: AbortSignal | undefined;
-  /** What it throws cancels the call, which rejects with that. */
-  onEvent?: ((event: Event) => void) | undefined;
-}
 
 interface PendingCall {
   onEvent(event: unknown): void;
@@ -41,13 +35,13 @@ export class WorkerConnection {
     if (lock) navigator.locks.request(lock, () => this.#crash('it was terminated')).catch(() => undefined);
   }
 
-  call<Result, Event = never>(method: string, input: unknown, options: CallOptions<Event> = {}): Promise<Result> {
+  call<Result, Event = never>(call: WorkerCall, options: CallOptions<Event> = {}): Promise<Result> {
     const { signal, onEvent } = options;
     const id = this.#nextId++;
     return new Promise<Result>((resolve, reject) => {
       signal?.throwIfAborted();
       if (this.#ending) throw new HoldfastError(this.#ending.code, this.#ending.message);
-      this.#send({ type: 'call', id, method, input });
+      this.#send({ type: 'call', id, ...call });
       const abort = (): void => this.#cancel(id, signal?.reason);
       const settling =
         <T>(settle: (outcome: T) => void) =>

@@ -1,25 +1,17 @@
 // Loads a model of any kind in a worker of its own.
 
-import { checkFunction, checkSignal, invalidArgument } from '../arguments.js';
+import { checkFunction, checkSignal } from '../arguments.js';
 import { HoldfastError } from '../errors.js';
-import type { LoadOptions } from '../models/load-language-model.js';
-import type { LoadProgress, Source } from '../models/load-options.js';
+import type { ModelKind } from '../models/backend.js';
+import type { LoadOptions, LoadProgress, Source } from '../models/load-options.js';
 import { WorkerBackend } from './backend.js';
 import { WorkerConnection } from './connection.js';
-import type { ModelKind } from './models.js';
 import { startWorker } from './start.js';
-
-/** Whether the options ask for a worker. */
-export function wantsWorker(options: LoadOptions | undefined): options is LoadOptions & { worker: true } {
-  const worker: unknown = options?.worker ?? false;
-  if (typeof worker !== 'boolean') throw invalidArgument('worker', 'a boolean', worker);
-  return worker;
-}
 
 /** A load that fails leaves no worker. */
 export async function loadInWorker(kind: ModelKind, source: Source, options: LoadOptions): Promise<WorkerBackend> {
   const { runtime, signal: givenSignal, onProgress, worker: _worker, ...plain } = options;
-  if (runtime !== undefined) {
+  if (runtime != null) {
     const reason = 'a runtime and its device belong to the thread that made them';
     throw new HoldfastError('invalid-argument', `expected either runtime or worker, found both: ${reason}`);
   }
@@ -30,11 +22,11 @@ export async function loadInWorker(kind: ModelKind, source: Source, options: Loa
   const signal = checkSignal(givenSignal) ?? new AbortController().signal;
   signal.throwIfAborted();
   if (typeof plain.hub === 'string') plain.hub = resolve(plain.hub);
-  const input = { kind, source: portable(source), options: plain };
+  const call = { method: 'load', kind, source: portable(source), options: plain } as const;
 
   const connection = new WorkerConnection(await startWorker(signal));
   try {
-    await connection.call<void, LoadProgress>('load', input, { signal, onEvent: onProgress });
+    await connection.call<void, LoadProgress>(call, { signal, onEvent: onProgress });
     return new WorkerBackend(kind, connection);
   } catch (error) {
     connection.endWhenIdle();

@@ -1,32 +1,33 @@
 // The worker's entry. The build bundles it into one file, with worker/wasm-sources.ts in place of wasm-sources.ts.
 
-import { HoldfastError } from '../errors.js';
-import { LOADERS, type LoadInput } from './models.js';
-import type { CallContext, FromWorker, Methods, ToWorker } from './protocol.js';
+import { asHoldfastError } from '../errors.js';
+import { LocalBackend } from '../models/local-backend.js';
+import type { FromWorker, ToWorker, WorkerCall } from './protocol.js';
 import { receiveEmbedded, setWasmUrls } from './wasm-sources.js';
 
 const running = new Map<number, AbortController>();
-let methods: Methods = { load };
+let model: LocalBackend | undefined;
 
 function send(message: FromWorker): void {
   postMessage(message);
 }
 
-/** Replaces itself with the methods of the model. */
-async function load({ kind, source, options }: LoadInput, { signal, emit }: CallContext): Promise<void> {
-  methods = await LOADERS[kind](source, { ...options, signal, onProgress: emit });
+async function perform(call: WorkerCall, signal: AbortSignal, onEvent: (event: unknown) => void): Promise<unknown> {
+  if (call.method !== 'load') return model?.call(call.method, call.input, { signal, onEvent });
+  model = await LocalBackend.load(call.kind, call.source, { ...call.options, signal, onProgress: onEvent });
+  return undefined;
 }
 
-async function call(id: number, method: string, input: unknown): Promise<void> {
+async function answer(id: number, call: WorkerCall): Promise<void> {
   const controller = new AbortController();
   running.set(id, controller);
-  const emit = (event: unknown): void => send({ type: 'event', id, event });
   try {
-    send({ type: 'result', id, value: await methods[method](input as never, { signal: controller.signal, emit }) });
+    const value = await perform(call, controller.signal, (event) => send({ type: 'event', id, event }));
+    send({ type: 'result', id, value });
   } catch (error) {
     // A trap leaves the wasm in any state.
     if (error instanceof WebAssembly.RuntimeError) return crash(error);
-    const { code, message } = error instanceof HoldfastError ? error : new HoldfastError('internal', String(error));
+    const { code, message } = asHoldfastError(error);
     send({ type: 'failure', id, code, message });
   } finally {
     running.delete(id);
@@ -52,7 +53,7 @@ addEventListener('message', ({ data }: MessageEvent<ToWorker>) => {
       setWasmUrls(data.wasmUrls);
       return void holdLock(data.lock);
     case 'call':
-      return void call(data.id, data.method, data.input);
+      return void answer(data.id, data);
     case 'cancel':
       return running.get(data.id)?.abort();
     case 'embedded':

@@ -1,6 +1,7 @@
 // The messages between a page and the worker that holds one of its models.
 
 import type { HoldfastErrorCode } from '../errors.js';
+import type { CallInput, Methods, ModelKind } from '../models/backend.js';
 import type { WasmName } from '../wasm-sources.js';
 
 /** An error as data. Structured cloning would drop its class and its code. */
@@ -9,10 +10,15 @@ export interface Failure {
   message: string;
 }
 
+/** The first call loads the model, and the others are its backend's. */
+export type WorkerCall =
+  | { method: 'load'; kind: ModelKind; source: unknown; options: object }
+  | { method: keyof Methods; input: CallInput };
+
 export type ToWorker =
   /** The first message. The worker holds the Web Lock named `lock` for as long as it lives. */
   | { type: 'start'; lock: string; wasmUrls: Partial<Record<WasmName, string>> }
-  | { type: 'call'; id: number; method: string; input: unknown }
+  | ({ type: 'call'; id: number } & WorkerCall)
   | { type: 'cancel'; id: number }
   /** The answer to `embedded`: the copy's text, or else why there is none. */
   | { type: 'embedded'; name: WasmName; text?: string; problem?: string };
@@ -26,14 +32,3 @@ export type FromWorker =
   /** Asks for a wasm file's embedded copy. Only the page knows where a bundler has put it. */
   | { type: 'embedded'; name: WasmName }
   | { type: 'crash'; message: string };
-
-/** What a method in the worker has besides its input. */
-export interface CallContext {
-  /** Fires when the page no longer waits for the result. */
-  signal: AbortSignal;
-  /** Sends an event to the caller's `onEvent`. */
-  emit(event: unknown): void;
-}
-
-/** What a page can call in its worker, by name. Inputs, events and results are cloned. */
-export type Methods = Record<string, (input: never, context: CallContext) => Promise<unknown>>;

@@ -1,14 +1,13 @@
 //! The seam between requests, which deal in text, and a model, which deals in tokens.
 
-mod gpu;
 mod kv_cache;
 mod network;
 mod sampler;
 mod session;
 
-pub use gpu::GpuEngine;
 pub use kv_cache::KvCache;
 pub use network::{LanguageSpec, Network, PREFILL_CHUNK, Step};
+pub use session::LanguageSession;
 
 use crate::base::Result;
 

@@ -1,16 +1,19 @@
 //! A language model on one device: prefill, then the decode loop.
 
+use std::rc::Rc;
+
 use futures::future::try_join5;
 
 use super::kv_cache::KvCache;
 use super::network::{LanguageSpec, Network, PREFILL_CHUNK, Step};
-use super::{GenerationJob, TokenListener};
-use crate::backend::{Executor, Pace, PacedRun, Plan, Planner, ReadbackRing};
+use super::{Engine, GenerationJob, TokenListener};
+use crate::backend::{Pace, PacedRun, Plan, Planner, ReadbackRing};
 use crate::base::{Code, Result};
 use crate::models::decoder::DecoderConfig;
 use crate::object::Ref;
 use crate::ops::Cursor;
 use crate::runtime::Runtime;
+use crate::serve::{Resident, Session};
 use crate::source::Progress;
 use crate::weights::WeightLoader;
 
@@ -18,7 +21,7 @@ use crate::weights::WeightLoader;
 const RESERVED_TOKENS: u32 = 512;
 
 /// A job and how far it has come, which is all that a new device needs to go on with it.
-pub(super) struct Generation<'a> {
+struct Generation<'a> {
     job: GenerationJob<'a>,
     /// The prompt, then what the listener has received.
     tokens: Vec<u32>,
@@ -26,20 +29,12 @@ pub(super) struct Generation<'a> {
 }
 
 impl<'a> Generation<'a> {
-    pub fn new(job: GenerationJob<'a>) -> Self {
-        Self { tokens: job.prompt.to_vec(), job, reused: None }
-    }
-
-    pub fn generated(&self) -> u32 {
+    fn generated(&self) -> u32 {
         (self.tokens.len() - self.job.prompt.len()) as u32
-    }
-
-    pub fn reused(&self) -> u32 {
-        self.reused.unwrap_or(0)
     }
 }
 
-pub(super) struct LanguageSession {
+pub struct LanguageSession {
     model: Stepper,
     ring: ReadbackRing,
     pace: Pace,
@@ -54,10 +49,29 @@ struct Stepper {
     planner: Planner<Step>,
 }
 
-impl LanguageSession {
+impl Engine for Resident<LanguageSession> {
+    fn context_length(&self) -> u32 {
+        self.spec().context_length
+    }
+
+    fn vocab_size(&self) -> u32 {
+        self.spec().config.vocab_size
+    }
+
+    async fn generate(&mut self, job: GenerationJob<'_>, listener: &mut dyn TokenListener) -> Result<u32> {
+        let mut reply = Generation { tokens: job.prompt.to_vec(), job, reused: None };
+        self.run(&mut reply, |reply| reply.tokens.len(), async |session, reply| session.run(reply, listener).await)
+            .await?;
+        Ok(reply.reused.unwrap_or(0))
+    }
+}
+
+impl Session for LanguageSession {
+    type Spec = LanguageSpec;
+
     /// The shaders of the first request compile while the weights arrive.
-    pub async fn load(runtime: &Runtime, spec: &LanguageSpec, progress: &Progress) -> Result<Self> {
-        let LanguageSpec { config, tensors, context_length, quantize } = spec;
+    async fn load(runtime: &Runtime, spec: &Rc<LanguageSpec>, progress: &Progress) -> Result<Self> {
+        let LanguageSpec { config, tensors, context_length, quantize } = &**spec;
         let mut weights = WeightLoader::new(runtime, tensors)?.quantizing(*quantize);
         let model = Stepper {
             runtime: runtime.clone(),
@@ -77,13 +91,11 @@ impl LanguageSession {
         model.plan(head).await?;
         Ok(Self { ring: ReadbackRing::new(&model.network.sampler.report).await?, model, pace: Pace::default() })
     }
+}
 
-    pub fn executor(&self) -> Executor {
-        self.model.planner.executor()
-    }
-
+impl LanguageSession {
     /// Takes `reply` from where it stands to its end.
-    pub async fn run(&mut self, reply: &mut Generation<'_>, listener: &mut dyn TokenListener) -> Result<()> {
+    async fn run(&mut self, reply: &mut Generation<'_>, listener: &mut dyn TokenListener) -> Result<()> {
         loop {
             match self.run_stretch(reply, listener).await {
                 Ok(false) => {}
@@ -103,7 +115,7 @@ impl LanguageSession {
     /// The sampler feeds each token back on the device, so steps are submitted ahead of the reports that have been
     /// read, as far as the ring has room. A grammar's mask depends on the token before, so with one no step runs ahead.
     async fn run_stretch(&mut self, reply: &mut Generation<'_>, listener: &mut dyn TokenListener) -> Result<bool> {
-        let (executor, Self { model, ring, pace }) = (self.executor(), self);
+        let (executor, Self { model, ring, pace }) = (self.model.planner.executor(), self);
         let GenerationJob { prompt, max_tokens, sampling } = reply.job;
         let before_switch = model.config.rope_switch().map(|switch| switch.checked_sub(reply.tokens.len() as u32));
         model.network.cache.set_long(&model.config, before_switch == Some(None))?;

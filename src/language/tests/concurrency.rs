@@ -67,7 +67,7 @@ fn dispose_ends_every_request_and_drops_the_engine() {
         let bench = Bench::new("byte_level");
         let mut requests: Vec<_> = (0..running).map(|number| bench.submit(numbered(number)).unwrap()).collect();
         assert!(requests.iter_mut().all(|request| (&mut request.task).now_or_never().is_none()));
-        bench.assistant.dispose();
+        bench.model.dispose();
         for request in requests {
             assert_eq!(request.task.now_or_never().unwrap().unwrap_err().code, Code::Disposed);
         }

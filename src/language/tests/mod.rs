@@ -16,7 +16,7 @@ use futures::future::LocalBoxFuture;
 use serde_json::{Value, json};
 
 use super::engine::{Engine, GenerationJob, Sampled, Sampling, TokenListener};
-use super::model::{LanguageCall, LanguageModel, Service};
+use super::model::{LanguageCall, LanguageModel};
 use super::model_text::{ModelText, TextFiles};
 use super::openai::guide::Sandbox;
 use super::openai::request::{Arrival, Endpoint};
@@ -94,7 +94,7 @@ struct Submitted {
 }
 
 struct Bench {
-    assistant: LanguageModel<FakeEngine>,
+    model: LanguageModel<FakeEngine>,
     record: Rc<RefCell<FakeRecord>>,
 }
 
@@ -118,11 +118,11 @@ impl Bench {
             ..files
         })?;
         let record = Rc::<RefCell<FakeRecord>>::default();
-        Ok(Self { assistant: LanguageModel::new("fake", text, FakeEngine(record.clone(), context)), record })
+        Ok(Self { model: LanguageModel::new("fake", text, FakeEngine(record.clone(), context)), record })
     }
 
     fn ids(&self, text: &str) -> Vec<u32> {
-        self.assistant.tokenize(&text.into()).unwrap()
+        self.model.tokenize(&text.into()).unwrap()
     }
 
     /// Makes the engine say `text` and then the end token.
@@ -145,7 +145,7 @@ impl Bench {
         });
         let arrival = Arrival { unix_time: 1000, local_time: 1000, entropy: 0xabc };
         let start_sandbox = Rc::new(|| async { Ok(Box::new(FakeSandbox) as Box<dyn Sandbox>) }.boxed_local());
-        let task = self.assistant.submit(LanguageCall {
+        let task = self.model.submit(LanguageCall {
             endpoint,
             body,
             arrival,

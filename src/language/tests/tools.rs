@@ -46,7 +46,7 @@ fn read(bench: &Bench, reply: &str, fields: Value) -> Value {
 
 fn prompt(bench: &Bench, body: Value) -> String {
     bench.response(merged(body, json!({ "max_tokens": 1 })));
-    bench.assistant.detokenize(&bench.last_job().0.into()).unwrap()
+    bench.model.detokenize(&bench.last_job().0.into()).unwrap()
 }
 
 #[test]

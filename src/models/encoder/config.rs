@@ -6,8 +6,6 @@ use crate::base::Result;
 use crate::base::fields::Fields;
 use crate::ops::{Activation, HeadShape};
 
-const FAMILIES: [&str; 3] = ["bert", "roberta", "xlm-roberta"];
-
 #[derive(Clone, Debug)]
 pub struct EncoderConfig {
     pub architecture: String,
@@ -26,14 +24,14 @@ pub struct EncoderConfig {
 }
 
 impl EncoderConfig {
-    pub fn describes(config: &Fields) -> bool {
-        config.get("model_type").and_then(Value::as_str).is_some_and(|name| FAMILIES.contains(&name))
-    }
+    pub const MODEL_TYPES: [&str; 3] = ["bert", "roberta", "xlm-roberta"];
 
     pub fn read(config: &Fields) -> Result<Self> {
         let architecture = match config.string("model_type")? {
-            Some(name) if FAMILIES.contains(&name) => name,
-            Some(_) => return Err(config.unsupported("model_type", &format!("one of {}", FAMILIES.join(", ")))),
+            Some(name) if Self::MODEL_TYPES.contains(&name) => name,
+            Some(_) => {
+                return Err(config.unsupported("model_type", &format!("one of {}", Self::MODEL_TYPES.join(", "))));
+            }
             None => return Err(config.invalid("model_type", "the name of an architecture")),
         };
         config.refuse(&[

@@ -1,0 +1,162 @@
+//! Loading a model of any kind, and calling it. Requests and responses cross as JSON text.
+
+use futures::future::ready;
+use futures::{FutureExt, TryFutureExt};
+use js_sys::{Array, Date, Function, Math, Promise, Uint32Array};
+use serde_json::Value;
+use wasm_bindgen::prelude::*;
+use wasm_bindgen_futures::future_to_promise;
+
+use super::argument::{as_integer, string};
+use super::runtime::RuntimeHandle;
+use super::source::{Abort, load_request};
+use super::{image, sandbox};
+use crate::base::fields::Options;
+use crate::base::js_host::property;
+use crate::base::{Error, Result};
+use crate::embedding::EmbeddingModel;
+use crate::image::ImageModel;
+use crate::language::engine::LanguageSession;
+use crate::language::{Arrival, Endpoint, LanguageCall, LanguageModel};
+use crate::runtime::{Runtime, pending};
+use crate::serve::{LoadSettings, ModelKind, Resident};
+use crate::source::Checkpoint;
+use crate::{bail, error};
+
+enum LoadedModel {
+    Language(LanguageModel<Resident<LanguageSession>>),
+    Embedding(EmbeddingModel),
+    Image(ImageModel),
+}
+
+/// What `LocalBackend` of `src/js` wraps. Freeing it disposes the model.
+#[wasm_bindgen]
+pub struct ModelHandle {
+    model: LoadedModel,
+    /// The app's, if the model is on one.
+    runtime: Option<Runtime>,
+}
+
+#[wasm_bindgen]
+impl RuntimeHandle {
+    /// Another handle of the same runtime, for a load to consume.
+    pub fn share(&self) -> RuntimeHandle {
+        self.clone()
+    }
+}
+
+/// `kind` is a `ModelKind` of `backend.ts`.
+#[wasm_bindgen(js_name = loadModel)]
+pub async fn load_model(
+    kind: &str,
+    source: JsValue,
+    options: JsValue,
+    runtime: Option<RuntimeHandle>,
+) -> Result<ModelHandle> {
+    let Some(kind) = ModelKind::ALL.into_iter().find(|known| known.name() == kind) else {
+        bail!(Internal, "no kind of model is named {kind}");
+    };
+    let ((mut request, _abort), runtime) =
+        (load_request(&source, &options)?, runtime.map(|handle| handle.runtime().clone()));
+    request.settings.runtime = runtime.clone();
+    if kind == ModelKind::Language {
+        request.settings.context_length =
+            Options::of(&options).optional("contextLength", "a positive integer", |value| as_integer(&value))?;
+    }
+    let build = async |checkpoint: &Checkpoint, runtime, settings: &LoadSettings| match kind {
+        ModelKind::Language => {
+            Box::pin(LanguageModel::load(checkpoint, runtime, settings)).await.map(LoadedModel::Language)
+        }
+        ModelKind::Embedding => {
+            Box::pin(EmbeddingModel::load(checkpoint, runtime, settings)).await.map(LoadedModel::Embedding)
+        }
+        ModelKind::Image => Box::pin(ImageModel::load(checkpoint, runtime, settings)).await.map(LoadedModel::Image),
+    };
+    Ok(ModelHandle { model: request.load(kind, build).await?, runtime })
+}
+
+#[wasm_bindgen(js_name = inspectModel)]
+pub async fn inspect_model(source: JsValue, options: JsValue) -> Result<JsValue> {
+    let measure = async |kind, checkpoint: &Checkpoint, quantize| match kind {
+        ModelKind::Language => Box::pin(LanguageModel::inspect(checkpoint, quantize)).await,
+        ModelKind::Embedding => Box::pin(EmbeddingModel::inspect(checkpoint, quantize)).await,
+        ModelKind::Image => Box::pin(ImageModel::inspect(checkpoint, quantize)).await,
+    };
+    let (request, _abort) = load_request(&source, &options)?;
+    serde_wasm_bindgen::to_value(&request.inspect(measure).await?)
+        .map_err(|cause| error!(InvalidModel, "the model is too large to describe: {cause}"))
+}
+
+#[wasm_bindgen]
+impl ModelHandle {
+    /// Starts one of the `Methods` of `backend.ts`, which lists the input, the events and the result of each.
+    ///
+    /// It throws if the request is wrong, but for schemas and pictures, which are checked later. What `emit` throws
+    /// ends the call. `start_sandbox` is the function in `sandbox.ts`.
+    pub fn call(
+        &self,
+        method: &str,
+        input: &JsValue,
+        emit: Function,
+        signal: &JsValue,
+        start_sandbox: Function,
+    ) -> Result<Promise> {
+        let abort = Abort::new(signal)?;
+        let body = parse(&string("json", &property(input, "json"))?)?;
+        let emit = move |event: JsValue| emit.call1(&JsValue::UNDEFINED, &event).map(drop).map_err(Error::foreign);
+        let at_once = |result: JsValue| ready(Ok(result)).boxed_local();
+        let task = match (&self.model, method) {
+            (LoadedModel::Language(model), "chat" | "completions") => {
+                let accept = emit.clone();
+                let task = model.submit(LanguageCall {
+                    endpoint: if method == "chat" { Endpoint::Chat } else { Endpoint::Completions },
+                    body,
+                    arrival: arrival(),
+                    abort: abort.signal().clone(),
+                    accepted: Box::new(move || accept(JsValue::NULL)),
+                    sink: Box::new(move |chunk| emit(chunk.to_string().into())),
+                    start_sandbox: sandbox::starter(start_sandbox),
+                })?;
+                task.map_ok(|()| JsValue::UNDEFINED).boxed_local()
+            }
+            (LoadedModel::Language(model), "tokenize") => {
+                at_once(Array::from(&Uint32Array::from(&model.tokenize(&body)?[..])).into())
+            }
+            (LoadedModel::Language(model), "detokenize") => at_once(model.detokenize(&body)?.into()),
+            (LoadedModel::Language(model), "name") => at_once(model.name().into()),
+            (LoadedModel::Embedding(model), "embeddings") => {
+                let task = model.submit(&body, abort.signal())?;
+                async move { emit(task.await?.into()).map(|()| JsValue::UNDEFINED) }.boxed_local()
+            }
+            (LoadedModel::Embedding(model), "name") => at_once(model.name().into()),
+            (LoadedModel::Image(model), "generate") => {
+                let call = image::call(body, input, random_word(), emit);
+                model.submit(call, abort.signal())?.map_ok(image::to_js).boxed_local()
+            }
+            _ => bail!(Internal, "this kind of model has no method {method}"),
+        };
+        let task = pending(self.runtime.as_ref(), task);
+        Ok(future_to_promise(async move {
+            let _listening = abort;
+            Ok(task.await?)
+        }))
+    }
+}
+
+fn parse(json: &str) -> Result<Value> {
+    serde_json::from_str(json).map_err(|cause| error!(InvalidArgument, "expected data that JSON can hold: {cause}"))
+}
+
+fn random_word() -> u32 {
+    (Math::random() * f64::from(u32::MAX)) as u32
+}
+
+fn arrival() -> Arrival {
+    let now = Date::new_0();
+    let seconds = now.get_time() / 1000.0;
+    Arrival {
+        unix_time: seconds as u64,
+        local_time: (seconds - now.get_timezone_offset() * 60.0) as u64,
+        entropy: u64::from(random_word()) << 32 | u64::from(random_word()),
+    }
+}

@@ -1,0 +1,57 @@
+// A model in this thread's wasm.
+
+import { HoldfastError } from '../errors.js';
+import { startWasm, type wasm } from '../wasm.js';
+import {
+  type Backend,
+  type CallInput,
+  type CallOptions,
+  type Methods,
+  type ModelKind,
+  disposedMessage,
+} from './backend.js';
+import { decodePicture } from './pictures.js';
+import { startSandbox } from './sandbox.js';
+
+export class LocalBackend implements Backend {
+  readonly #kind: ModelKind;
+  #handle: wasm.ModelHandle | undefined;
+  /** A running call refers to this object, and so keeps the model from the garbage collector. */
+  readonly #running = new Set<Promise<unknown>>();
+
+  private constructor(kind: ModelKind, handle: wasm.ModelHandle) {
+    this.#kind = kind;
+    this.#handle = handle;
+  }
+
+  /** The wasm checks `source` and `options`. Without `runtime` the model has one of its own. */
+  static async load(
+    kind: ModelKind,
+    source: unknown,
+    options: unknown,
+    runtime?: wasm.RuntimeHandle,
+  ): Promise<LocalBackend> {
+    return new LocalBackend(kind, await (await startWasm()).loadModel(kind, source, options, runtime?.share()));
+  }
+
+  async call<Name extends keyof Methods>(
+    method: Name,
+    { json, images = [], latents }: CallInput,
+    { signal, onEvent = () => undefined }: CallOptions<Methods[Name]['event']> = {},
+  ): Promise<Methods[Name]['result']> {
+    if (!this.#handle) throw new HoldfastError('disposed', disposedMessage(this.#kind));
+    const decoders = images.map((image) => () => decodePicture(image));
+    const result = this.#handle.call(method, { json, decoders, latents }, onEvent, signal, startSandbox);
+    this.#running.add(result);
+    try {
+      return (await result) as Methods[Name]['result'];
+    } finally {
+      this.#running.delete(result);
+    }
+  }
+
+  dispose(): void {
+    this.#handle?.free();
+    this.#handle = undefined;
+  }
+}

@@ -1,0 +1,73 @@
+//! The steps around a load that do not depend on the kind of model.
+
+use super::info::ModelInfo;
+use super::kind::ModelKind;
+use super::lease::Lease;
+use crate::backend::Executor;
+use crate::base::{Code, Result, Signal};
+use crate::runtime::{Runtime, pending};
+use crate::source::{Checkpoint, Progress, Source, SourceOptions};
+use crate::weights::Quantize;
+
+/// What every call that reads a checkpoint takes.
+pub struct LoadRequest {
+    pub source: Source,
+    pub source_options: SourceOptions,
+    pub abort: Signal,
+    pub settings: LoadSettings,
+}
+
+/// What an app asks of the model itself.
+#[derive(Clone, Default)]
+pub struct LoadSettings {
+    /// The app's. Without one, the model has its own.
+    pub runtime: Option<Runtime>,
+    pub quantize: Option<Quantize>,
+    /// For a language model.
+    pub context_length: Option<u32>,
+    pub progress: Progress,
+}
+
+impl LoadRequest {
+    /// Opens the checkpoint and has `build` make a model of `kind` from it, on a runtime whose device is ready.
+    ///
+    /// `build` may be called again, as [`Checkpoint::load`] says. If it refuses a checkpoint of another kind, the error
+    /// names the function that loads it.
+    pub async fn load<T>(
+        self,
+        kind: ModelKind,
+        build: impl AsyncFn(&Checkpoint, Lease, &LoadSettings) -> Result<T>,
+    ) -> Result<T> {
+        let Self { source, source_options, abort, settings } = self;
+        let attempt = async |checkpoint: Checkpoint| {
+            let runtime = Lease::new(settings.runtime.clone()).await?;
+            Executor::when_ready(&runtime).await?;
+            match build(&checkpoint, runtime, &settings).await {
+                Err(mut error) if matches!(error.code, Code::InvalidModel | Code::UnsupportedModel) => {
+                    if let Ok(Some(found)) = ModelKind::detect(&checkpoint).await
+                        && found != kind
+                    {
+                        error.message += &format!(". This checkpoint is for {}", found.loader());
+                    }
+                    Err(error)
+                }
+                outcome => outcome,
+            }
+        };
+        abort.race(pending(settings.runtime.as_ref(), Checkpoint::load(source, source_options, attempt))).await
+    }
+
+    /// Has `measure` describe the checkpoint as the kind of model that it is. Nothing is stored, and no GPU is needed.
+    pub async fn inspect(
+        self,
+        measure: impl AsyncFn(ModelKind, &Checkpoint, Option<Quantize>) -> Result<ModelInfo>,
+    ) -> Result<ModelInfo> {
+        let Self { source, source_options, abort, settings } = self;
+        let attempt = async |checkpoint: Checkpoint| {
+            // Of an unknown checkpoint, the reader of language models says what it expected.
+            let kind = ModelKind::detect(&checkpoint).await?.unwrap_or(ModelKind::Language);
+            measure(kind, &checkpoint, settings.quantize).await
+        };
+        abort.race(Checkpoint::inspect(source, source_options, attempt)).await
+    }
+}
