@@ -2,7 +2,8 @@
 import fs from 'node:fs';
 import path from 'node:path';
 import { parseArgs } from 'node:util';
-import { findChromium, launchChromium } from './lib/chromium.mjs';
+import { ensureChromium } from './lib/browser-setup.mjs';
+import { launchChromium } from './lib/chromium.mjs';
 import { log, main } from './lib/commands.mjs';
 import { ensureModel } from './lib/hub.mjs';
 import { build } from './lib/package.mjs';
@@ -78,7 +79,7 @@ await main(async () => {
     },
   });
   if (flags.help) return console.log(USAGE);
-  if (flags.prompt !== undefined) findChromium();
+  if (flags.prompt !== undefined) ensureChromium();
   if (!flags.dist) ensureNodeModules();
   const folder = fs.existsSync(fromCaller(flags.model)) ? fromCaller(flags.model) : ensureModel(flags.model);
   if (!flags.dist) build({ dev: flags.dev });

@@ -2,8 +2,9 @@
 import fs from 'node:fs';
 import os from 'node:os';
 import path from 'node:path';
-import { chromiumFlags, findChromium } from './lib/chromium.mjs';
-import { log, main, npm, run, runNode, which } from './lib/commands.mjs';
+import { ensureChromedriver, ensureChromium } from './lib/browser-setup.mjs';
+import { chromiumFlags } from './lib/chromium.mjs';
+import { log, main, npm, run, runNode } from './lib/commands.mjs';
 import { ensureModel } from './lib/hub.mjs';
 import { build } from './lib/package.mjs';
 import { DEFAULT_MODEL, GRAMMAR, PKG, ROOT, TARGET, TEST_MODELS, readJson } from './lib/project.mjs';
@@ -38,15 +39,14 @@ function checkTypes() {
 function writeWebdriverConfig() {
   const config = readJson(path.join(ROOT, 'webdriver.json'));
   const options = config['goog:chromeOptions'];
-  Object.assign(options, { binary: findChromium(), args: [...new Set([...options.args, ...chromiumFlags()])] });
+  Object.assign(options, { binary: ensureChromium(), args: [...new Set([...options.args, ...chromiumFlags()])] });
   const file = path.join(scratch, 'webdriver.json');
   fs.writeFileSync(file, JSON.stringify(config));
   return file;
 }
 
 function testWasm() {
-  const driver = process.env.CHROMEDRIVER ?? which('chromedriver');
-  if (!driver) throw new Error('found no chromedriver on PATH: install the one of your Chrome, or set CHROMEDRIVER');
+  const driver = ensureChromedriver();
   tools.ensureRust();
   tools.ensureWasmBindgen();
   tools.ensureWasmPack();

@@ -26,9 +26,9 @@ function spawn(command, args, { seconds = 3600, env = {}, cwd = ROOT }, stdio) {
   return spawnSync(command, args, { ...options, killSignal: 'SIGKILL', encoding: 'utf8' });
 }
 
-/** Runs a program with its output on stderr, and throws unless it succeeds within `options.seconds`. */
+/** Runs a program, and throws unless it succeeds within `options.seconds`. It prints to stderr or `options.stdout`. */
 export function run(command, args, options = {}) {
-  const { status, signal, error } = spawn(command, args, options, ['ignore', 2, 2]);
+  const { status, signal, error } = spawn(command, args, options, ['ignore', options.stdout ?? 2, 2]);
   if (status === 0) return;
   throw new Error(`\`${[command, ...args].join(' ')}\` failed (${error?.message ?? signal ?? `exit ${status}`})`);
 }

@@ -1,4 +1,4 @@
-// Set-up on machines unlike this one: stand-ins for rustup and micromamba, and a hub on loopback.
+// Set-up on machines unlike this one: stand-ins for the installers, and a hub on loopback.
 import assert from 'node:assert/strict';
 import { execFile } from 'node:child_process';
 import fs from 'node:fs';
@@ -42,6 +42,39 @@ test('Rust comes from what the machine has, once', { skip: process.platform === 
   assert.equal(await installersUsed(t, { rustup: RUSTUP, micromamba: MICROMAMBA }), 'micromamba');
   assert.equal(await installersUsed(t, { rustup: RUSTUP, micromamba: FAILING }), 'rustup');
   await assert.rejects(installersUsed(t, {}), /install rustup or micromamba/);
+});
+
+const versioned = (version) => `#!/bin/sh\necho "Chromium ${version}.0.1.2"`;
+const SUDO = '#!/bin/sh\nshift\nexec "$@"';
+const APT = `#!/bin/sh
+for last; do :; done
+[ $last = update ] && exit
+echo apt $last >> $HOME/log
+[ $last = chromium ] && name=chromium || name=chromedriver
+/bin/cp $HOME/new/140 $HOME/bin/$name`;
+const NPM = '#!/bin/sh\necho download $6 >> $HOME/log\necho $HOME/new/140';
+
+/** Runs ensureChromedriver twice with only `programs` on PATH, and returns what was installed. */
+async function browsersInstalled(t, programs) {
+  const files = Object.fromEntries(Object.entries(programs).map(([name, script]) => [`bin/${name}`, script]));
+  const home = temporaryFolder(t, { ...files, 'bin/sudo': SUDO, 'new/140': versioned(140), log: '' });
+  fs.symlinkSync('/usr/bin/env', path.join(home, 'bin/env'));
+  const env = { HOME: home, HOLDFAST_CACHE: home, PATH: path.join(home, 'bin') };
+  await call('browser-setup.mjs', 'ensureChromedriver()', env);
+  await call('browser-setup.mjs', 'ensureChromedriver()', env);
+  return fs.readFileSync(path.join(home, 'log'), 'utf8').trim().replaceAll('\n', ', ');
+}
+
+test('a browser and its driver come from what the machine has, once', { skip: process.platform !== 'linux' }, async (t) => {
+  const both = { 'apt-get': APT, npm: NPM };
+  const downloads = 'download chrome@stable, download chromedriver@140';
+  assert.equal(await browsersInstalled(t, { ...both, chromium: versioned(140), chromedriver: versioned(140) }), '');
+  assert.equal(await browsersInstalled(t, both), 'apt chromium, apt chromium-driver');
+  assert.equal(await browsersInstalled(t, { npm: NPM }), downloads);
+  assert.equal(await browsersInstalled(t, { ...both, 'apt-get': FAILING }), downloads);
+  const outdated = { ...both, 'google-chrome': versioned(140), chromedriver: versioned(139) };
+  assert.equal(await browsersInstalled(t, outdated), 'download chromedriver@140');
+  await assert.rejects(browsersInstalled(t, { npm: FAILING }), /set CHROME to its path \(no apt-get on PATH; .*failed/);
 });
 
 test('a sharded checkpoint is fetched, and a failed fetch is finished by the next', async (t) => {
