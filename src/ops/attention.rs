@@ -96,7 +96,8 @@ impl AttentionOp {
                 range[0] as usize..range[1] as usize
             }
             Mask::Causal { cursor, window } => {
-                let [position, count, _] = cursor.as_ref().map_or([keys - rows, rows, 0], |cursor| cursor.header(host));
+                let [position, count, _] =
+                    cursor.as_ref().map_or_else(|| [keys - rows, rows, 0], |cursor| cursor.header(host));
                 // Rows of padding see what the last token sees.
                 let end = position + count - count.min(rows).saturating_sub(row + 1);
                 window.map_or(0, |window| end.saturating_sub(window as usize))..end

@@ -1,0 +1,185 @@
+//! Every published shape, on every tier, in every weight format and at every plan size, fits the device.
+
+use std::collections::{BTreeSet, HashSet};
+
+use holdfast::embedding::network::{BATCH_TOKENS, EncoderNetwork, rows_for};
+use holdfast::formats::{BlockType, StoredType};
+use holdfast::gpu::Capabilities;
+use holdfast::image::{DenoiserTensors, TokenLayout};
+use holdfast::language::context_length;
+use holdfast::language::engine::{KvCache, Network, PREFILL_CHUNK, Step};
+use holdfast::media::Size;
+use holdfast::models::decoder::{DecoderConfig, model_types};
+use holdfast::models::encoder::EncoderConfig;
+use holdfast::models::flux2::{TextEncoder, TextEncoderInput, Transformer, TransformerConfig};
+use holdfast::models::vae::{Vae, VaeConfig};
+use holdfast::ops::{MatrixPart, Packing, Pairing, Picture, StoredRows, View, WeightFormat};
+use holdfast::runtime::{Runtime, RuntimeOptions};
+use holdfast::tensor::DType;
+
+use crate::limits::{Checker, tiers};
+use crate::shapes::{Format, Shape};
+
+/// Calls `check` with a description, a runtime and a checker, for each tier in each of `formats`.
+fn each_case(formats: &[Format], mut check: impl FnMut(&str, &Runtime, &mut Checker, Capabilities, Format)) {
+    let (runtime, mut checker) = (Runtime::new(RuntimeOptions::default()), Checker::default());
+    for (tier, device) in tiers() {
+        for &format in formats {
+            check(&format!("in {format:?} on {tier}"), &runtime, &mut checker, device, format);
+        }
+    }
+}
+
+#[test]
+fn every_family_has_a_published_shape() {
+    let shapes: Vec<_> = ["language", "embedding"].into_iter().flat_map(Shape::all).collect();
+    let covered: HashSet<_> = shapes.iter().map(Shape::model_type).collect();
+    // `gemma3` holds a `gemma3_text` in a section of its config.
+    let families = model_types().chain(EncoderConfig::MODEL_TYPES).filter(|&name| name != "gemma3");
+    assert_eq!(families.filter(|name| !covered.contains(name)).collect::<Vec<_>>(), [""; 0]);
+}
+
+fn check_language_models(formats: &[Format]) {
+    let shapes = Shape::all("language");
+    let bodies: HashSet<_> = (1..=PREFILL_CHUNK).map(Step::body).collect();
+    each_case(formats, |case, runtime, checker, device, format| {
+        for shape in &shapes {
+            let mut config = shape.config(DecoderConfig::read);
+            if format.is_gguf() && ["llama", "mistral", "smollm3"].contains(&shape.model_type()) {
+                config.attentions_mut().for_each(|attention| attention.pairing = Pairing::Neighbours);
+            }
+            let mut weights = shape.weights(runtime, format, device.max_binding_bytes);
+            let mut network = Network::declare(runtime, &config, &mut weights, 1).unwrap();
+            let mut check = |network: &Network, step| {
+                let case = format!("{} {case}, {step:?} with a cache of {}", shape.name, network.cache.capacity());
+                checker.check(&case, device, |program| network.record(step, program));
+            };
+            // The cache's size matters to attention alone, which sees no weights: one format tries them all.
+            let longest = context_length(&config, device.max_binding_bytes, None).unwrap();
+            let lengths = (0..32).map(|power| 1 << power).filter(|_| format == Format::FLOATS[0]);
+            let capacities = lengths.chain([longest]).map(|length| KvCache::capacity_for(length, 0, longest));
+            for capacity in capacities.collect::<BTreeSet<_>>() {
+                network.cache = KvCache::declare(runtime, &config, capacity).unwrap();
+                bodies.iter().for_each(|&step| check(&network, step));
+            }
+            [false, true].into_iter().for_each(|adjusted| check(&network, Step::Head { adjusted }));
+        }
+    });
+}
+
+#[test]
+fn language_models_fit_from_safetensors() {
+    check_language_models(&Format::of_safetensors());
+}
+
+#[test]
+fn language_models_fit_from_gguf() {
+    check_language_models(&Format::of_gguf());
+}
+
+#[test]
+fn embedding_models_fit() {
+    let shapes = Shape::all("embedding");
+    each_case(&Format::of_safetensors(), |case, runtime, checker, device, format| {
+        for shape in &shapes {
+            let config = shape.config(EncoderConfig::read);
+            let mut weights = shape.weights(runtime, format, device.max_binding_bytes);
+            let network = EncoderNetwork::declare(runtime, &config, &mut weights, config.max_length()).unwrap();
+            for rows in (1..=config.max_length().max(BATCH_TOKENS)).map(rows_for).collect::<BTreeSet<_>>() {
+                let case = format!("{} {case}, {rows} rows", shape.name);
+                checker.check(&case, device, |program| network.record(rows, program));
+            }
+        }
+    });
+}
+
+fn klein(network: &str) -> Shape {
+    Shape::all("klein").into_iter().find(|shape| shape.name == network).unwrap()
+}
+
+fn square(side: u32) -> Size {
+    Size { width: side, height: side }
+}
+
+#[test]
+fn the_text_encoder_of_klein_fits() {
+    let shape = klein("text_encoder");
+    let config = shape.config(DecoderConfig::read);
+    each_case(&Format::of_safetensors(), |case, runtime, checker, device, format| {
+        let encoder = TextEncoder::new(&config, &mut shape.weights(runtime, format, device.max_binding_bytes)).unwrap();
+        let view = |shape: [u32; 2], dtype| View::of(&runtime.deferred(&shape, dtype).unwrap()).unwrap();
+        for length in [1, 77, 512] {
+            let input = TextEncoderInput {
+                tokens: view([1, length], DType::U32),
+                ranges: view([length, 2], DType::U32),
+                angles: view([length, encoder.angles(1).len() as u32], DType::F32),
+                embedding: view([length, 3 * config.hidden_size], DType::F32),
+            };
+            checker.check(&format!("{length} tokens {case}"), device, |program| encoder.forward(program, &input));
+        }
+    });
+}
+
+/// The pixels along the side of one of klein's tokens.
+const TOKEN_SIDE: u32 = 16;
+
+const IMAGE_SIDES: [u32; 4] = [16, 512, 1024, 2048];
+
+#[test]
+fn the_transformer_of_klein_fits() {
+    let shape = klein("transformer");
+    let config = shape.config(TransformerConfig::read);
+    each_case(&Format::of_safetensors(), |case, runtime, checker, device, format| {
+        let transformer =
+            Transformer::new(&config, &mut shape.weights(runtime, format, device.max_binding_bytes)).unwrap();
+        for (side, references) in IMAGE_SIDES.into_iter().flat_map(|side| [(side, 0), (side, 1), (side, 4)]) {
+            let grid = square(side / TOKEN_SIDE);
+            let layout =
+                TokenLayout { text: 512, output: grid, references: vec![square(1024 / TOKEN_SIDE); references] };
+            let tensors = DenoiserTensors::declare(runtime, &config, &layout, TOKEN_SIDE).unwrap();
+            let case = format!("{side} px with {references} references {case}");
+            checker.check(&case, device, |program| tensors.record_pass(&transformer, program));
+        }
+    });
+}
+
+#[test]
+fn the_vae_of_klein_fits() {
+    let (shape, transformer) = (klein("vae"), klein("transformer").config(TransformerConfig::read));
+    let config = shape.config(VaeConfig::read);
+    each_case(&Format::FLOATS, |case, runtime, checker, device, format| {
+        let vae = Vae::new(&config, &mut shape.weights(runtime, format, device.max_binding_bytes)).unwrap();
+        for side in IMAGE_SIDES {
+            let layout = TokenLayout { text: 1, output: square(side / TOKEN_SIDE), references: Vec::new() };
+            let tensors = DenoiserTensors::declare(runtime, &transformer, &layout, TOKEN_SIDE).unwrap();
+            checker
+                .check(&format!("decoding {side} px {case}"), device, |program| tensors.record_decode(&vae, program));
+        }
+        for side in [64, 1024] {
+            let view = |shape: [u32; 2]| View::of(&runtime.deferred(&shape, DType::F32).unwrap()).unwrap();
+            let picture = Picture::new(side, vec![view([side * side, 3])]).unwrap();
+            let latents = view([(side / config.scale()).pow(2), config.latent_channels]);
+            checker
+                .check(&format!("encoding {side} px {case}"), device, |program| vae.encode(program, picture, &latents));
+        }
+    });
+}
+
+#[test]
+fn every_stored_type_packs() {
+    let blocks = BlockType::ALL.map(|blocks| (StoredType::Blocks(blocks), Packing::keeping(blocks)));
+    let floats = [DType::Bf16, DType::F16, DType::F32].map(StoredType::Dense).into_iter();
+    let quantized = floats.flat_map(|stored| [Packing::Q4, Packing::Q6, Packing::Q8].map(|to| (stored.clone(), to)));
+    let (runtime, mut checker) = (Runtime::new(RuntimeOptions::default()), Checker::default());
+    for (stored, packing) in quantized.chain(blocks) {
+        let (count, cols) = (4096, 4096);
+        let source = runtime.deferred(&[count, stored.row_bytes(cols) as u32], DType::U8).unwrap();
+        let tensor = runtime.deferred(&[count, packing.planes(cols)[3]], DType::U32).unwrap();
+        let target = MatrixPart { tensor, format: WeightFormat::Packed(packing), rows: count };
+        let rows = StoredRows { stored, offset: 0, count, cols, target, first_row: 0 };
+        for (tier, device) in tiers() {
+            let case = format!("{} as {packing:?} on {tier}", rows.stored);
+            checker.check(&case, device, |program| program.pack(&source, &rows));
+        }
+    }
+}

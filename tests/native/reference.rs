@@ -1,0 +1,109 @@
+//! Each family's program, run by the ops' references, gives what transformers computed. The kernel tests hold the
+//! kernels to the same references, so a failure here is the model's, and one there is a kernel's.
+
+use holdfast::base::fields::Fields;
+use holdfast::formats::safetensors;
+use holdfast::language::engine::{Network, Step};
+use holdfast::models::decoder::{DecoderConfig, model_types};
+use holdfast::ops::{Cursor, Interpreter, Memory, Program, SamplerSettings};
+use holdfast::runtime::{Runtime, RuntimeOptions};
+use holdfast::source::{File, TensorIndex};
+use holdfast::weights::WeightLoader;
+use serde::Deserialize;
+
+use crate::{fixture, fixture_json};
+
+/// Nothing is rounded here, so this is the error of transformers' own f32.
+const TOLERANCE: f64 = 1e-3;
+const MAX_BINDING_BYTES: u64 = 1 << 30;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Case {
+    name: String,
+    prompt_ids: Vec<u32>,
+    tokens: Vec<u32>,
+    top: Vec<Vec<Alternative>>,
+}
+
+#[derive(Deserialize)]
+struct Alternative {
+    id: u32,
+    logprob: f64,
+}
+
+fn tensors(model: &str) -> TensorIndex {
+    let files = std::fs::read_dir(fixture(&format!("models/{model}"))).unwrap();
+    let paths = files.map(|file| file.unwrap().path().to_str().unwrap().to_owned());
+    let tensors = paths.filter(|path| path.ends_with(".safetensors")).flat_map(|path| {
+        let bytes = std::fs::read(&path).unwrap();
+        let span = safetensors::locate_header(&path, &bytes, bytes.len() as u64).unwrap();
+        let header =
+            safetensors::parse_header(&path, &bytes[span.start as usize..span.end as usize], bytes.len() as u64);
+        header.unwrap().into_iter().map(move |(name, info)| (name, (File::absent(&path), info)))
+    });
+    TensorIndex::new(tensors.collect())
+}
+
+fn floats(words: &[u32]) -> Vec<f64> {
+    words.iter().copied().map(f64::from).collect()
+}
+
+fn check(model: &str, case: &Case) {
+    let runtime = Runtime::new(RuntimeOptions::default());
+    let config = fixture_json(&format!("models/{model}/config.json"));
+    let config = DecoderConfig::read(&Fields::of_file(model, &config)).unwrap();
+    let mut weights = WeightLoader::with_part_limit(&runtime, &tensors(model), MAX_BINDING_BYTES);
+    let capacity = (case.prompt_ids.len() + case.tokens.len()) as u32;
+    let network = Network::declare(&runtime, &config, &mut weights, capacity).unwrap();
+    let mut host = Interpreter::default();
+    weights.load_on_host(&mut host, |file| std::fs::read(file.path()).unwrap()).unwrap();
+
+    let sampler = network.sampler.operands(false);
+    let settings = SamplerSettings { reports: 6, top_p: 1.0, ..bytemuck::Zeroable::zeroed() };
+    host.store(&sampler.settings, 0, &floats(bytemuck::cast_slice(&[settings])));
+    let run = |host: &mut Interpreter, step| {
+        let mut program = Program::new(MAX_BINDING_BYTES);
+        network.record(step, &mut program).unwrap();
+        host.run(&program);
+    };
+
+    let (mut sequence, mut was_long) = (case.prompt_ids.clone(), None);
+    for (step, (&token, top)) in case.tokens.iter().zip(&case.top).enumerate() {
+        // Where LongRoPE switches its frequencies, the whole sequence runs again.
+        let long = config.rope_switch().is_some_and(|switch| sequence.len() as u32 > switch);
+        if was_long.replace(long) == Some(long) {
+            run(&mut host, Step::body(1));
+        } else {
+            for (rope, table) in config.ropes.iter().zip(network.cache.sequence(&network.cursor).unwrap().angles) {
+                let Memory::Tensor(table) = table.memory() else { panic!("a cache's angles are tensors") };
+                host.store(table, 0, &rope.at(long).table(0..capacity.into()).map(f64::from).collect::<Vec<_>>());
+            }
+            for (index, chunk) in sequence.chunks(100).enumerate() {
+                host.store(network.cursor.tensor(), 0, &floats(&Cursor::words(100 * index as u32, chunk, step as u32)));
+                run(&mut host, Step::body(chunk.len() as u32));
+            }
+        }
+        run(&mut host, Step::Head { adjusted: false });
+
+        let report = host.load(&sampler.report, 12);
+        let place = format!("{model}, {}, step {step}", case.name);
+        assert_eq!(report[0] as u32, token, "{place}");
+        for (found, Alternative { id, logprob }) in report[2..].chunks(2).zip(top) {
+            let value = f64::from(f32::from_bits(found[1] as u32));
+            assert!((value - logprob).abs() < TOLERANCE, "{place}: expected {logprob} for {id}, found {value}");
+        }
+        sequence.push(token);
+    }
+}
+
+#[test]
+fn every_family_agrees_with_transformers() {
+    for model in model_types().chain(["llama3"]) {
+        let cases = fixture_json(&format!("models/{model}.expected.json"))["cases"].take();
+        let cases: Vec<Case> = serde_json::from_value(cases).unwrap();
+        assert!(cases.iter().any(|case| case.prompt_ids.len() < 200));
+        // The references are slow, so the longest case is left to the browser tests.
+        cases.iter().filter(|case| case.prompt_ids.len() < 200).for_each(|case| check(model, case));
+    }
+}
