@@ -118,7 +118,7 @@ impl Transformer {
         Ok(())
     }
 
-    /// Room for `tokens`, in blocks that the widest activation and the largest product allow.
+    /// Room for `tokens`, in blocks that the widest activation and the largest matmul allow.
     fn residual_stream(&self, program: &mut Program, tokens: u32) -> Result<Vec<TokenBlock>> {
         let [width, mlp] = [self.config.width(), self.config.mlp_width].map(u64::from);
         let blocks = program.blocks(tokens, (3 * width).max(width + mlp), width * (3 * width).max(2 * mlp));

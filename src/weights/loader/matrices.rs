@@ -9,7 +9,7 @@ use crate::weights::rows::{self, Rows};
 use crate::weights::upload::Piece;
 use crate::{bail, ensure, error};
 
-/// Parts of a gated matrix start at multiples of this many outputs, which is 16 bytes of the product.
+/// Parts of a gated matrix start at multiples of this many outputs, which is 16 bytes of the result.
 const GATED_ALIGN: u32 = 4;
 const TABLE_ALIGN: u32 = 8;
 

@@ -1,4 +1,4 @@
-// A tiled matrix product. A workgroup is a grid of 16 x HEIGHT threads, each with ROWS x 8 outputs in named
+// A tiled matmul. A workgroup is a grid of 16 x HEIGHT threads, each with ROWS x 8 outputs in named
 // variables. Both operands pass through workgroup memory DEPTH columns at a time, while the next are being loaded.
 
 #include weights

@@ -1,4 +1,4 @@
-// A matrix product with no barrier, for software adapters: a thread makes 4 * QUADS outputs of ROWS rows.
+// A matmul with no barrier, for software adapters: a thread makes 4 * QUADS outputs of ROWS rows.
 
 #include weights
 #include input x

@@ -1,4 +1,4 @@
-// Adds up the splits of a product and runs its epilogue. With DIVIDED the sums come from `matmul_subgroup.wgsl`: one
+// Adds up the splits of a matmul and runs its epilogue. With DIVIDED the sums come from `matmul_subgroup.wgsl`: one
 // for each weight row, of operands whose rows were divided. Otherwise they come in pairs.
 
 #include epilogue

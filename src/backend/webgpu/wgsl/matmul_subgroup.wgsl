@@ -1,4 +1,4 @@
-// A product on subgroup matrices, of two operands that `matmul_subgroup_pack.wgsl` has tiled and padded. Each of a
+// A matmul on subgroup matrices, of two operands that `matmul_subgroup_pack.wgsl` has tiled and padded. Each of a
 // workgroup's four subgroups makes DOWN x ACROSS tiles of sums straight from storage, while its next operands are
 // being loaded. Each z of the grid covers `params.span` of the `params.steps` tiles along the inputs.
 

@@ -1,4 +1,4 @@
-// Where a tiled product puts a pair of sums. With SPLIT, each z of the grid covers `params.span` columns of the
+// Where a tiled matmul puts a pair of sums. With SPLIT, each z of the grid covers `params.span` columns of the
 // inputs, and `matmul_merge.wgsl` adds the splits up and runs the epilogue.
 
 #if SPLIT
