@@ -1,6 +1,7 @@
 // Embedding models against sentence-transformers, and their requests as an app makes them.
 /* global embed */
 import assert from 'node:assert/strict';
+import { assertEmbeds, cosine, dot } from '../support/agreement.mjs';
 import { MINILM, browserTest, expectedCases } from '../support/browser.mjs';
 import { edited, fixtureFile, splitSafetensors } from '../support/edited.mjs';
 
@@ -10,38 +11,19 @@ const TEXTS = CASES.map(({ text }) => text);
 /** More tokens than one batch holds. */
 const MANY = Array.from({ length: 220 }, (_, index) => CASES[(index * 5) % CASES.length]);
 
-const dot = (a, b) => a.reduce((sum, value, index) => sum + value * b[index], 0);
-const cosine = (a, b) => dot(a, b) / Math.sqrt(dot(a, a) * dot(b, b));
-
-/** Checks directions and lengths, the order and the usage. Returns the lowest cosine. */
-function assertEmbeds(response, cases) {
-  const tokens = cases.reduce((sum, { ids }) => sum + ids.length, 0);
-  assert.deepEqual(response.usage, { prompt_tokens: tokens, total_tokens: tokens });
-  assert.equal(response.data.length, cases.length);
-  const cosines = cases.map(({ text, embedding: expected }, index) => {
-    const { embedding, ...rest } = response.data[index];
-    assert.deepEqual([rest, embedding.length], [{ object: 'embedding', index }, expected.length]);
-    const worst = Math.max(...expected.map((value, at) => Math.abs(value - embedding[at])));
-    assert.ok(worst < 1e-3, `${text}: a value is off by ${worst}`);
-    return cosine(embedding, expected);
-  });
-  assert.ok(Math.min(...cosines) >= 0.9999, `cosines: ${cosines}`);
-  return Math.min(...cosines);
-}
-
 /** Gives the page `model`, on a `runtime` of its own with these kernels, and `embed(input, fields, options)`. */
-function load(page, source, form = 'own') {
+function load(page, source, tier = 'own') {
   return page.evaluate(
-    async ([source, form]) => {
+    async ([source, tier]) => {
       if (!globalThis.runtime) {
-        globalThis.devices = (await import('/support/adapter.js')).useForm(form);
+        globalThis.devices = (await import('/support/adapter.js')).useTier(tier);
         globalThis.runtime = await holdfast.createRuntime({ deviceLost: 'recover' });
       }
       globalThis.model?.dispose();
       globalThis.model = await holdfast.loadEmbeddingModel(source, { runtime: globalThis.runtime, cache: false });
       globalThis.embed = (input, fields, options) => model.embeddings.create({ input, ...fields }, options);
     },
-    [source, form],
+    [source, tier],
   );
 }
 

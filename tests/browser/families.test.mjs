@@ -2,7 +2,7 @@
 import assert from 'node:assert/strict';
 import fs from 'node:fs';
 import path from 'node:path';
-import { assertAgrees } from '../support/agreement.mjs';
+import { assertAgrees, runtimeOn } from '../support/agreement.mjs';
 import { GPT2, browserTest, expectedCases, sendFile } from '../support/browser.mjs';
 import { edited, fixtureFile, safetensorsHeader, splitSafetensors } from '../support/edited.mjs';
 import { temporaryFolder } from '../support/folders.mjs';
@@ -11,15 +11,8 @@ const FAMILIES = ['llama3', 'mistral', 'qwen2', 'qwen3', 'phi3', 'gemma3_text', 
 const source = (name) => `/fixtures/models/${name}`;
 
 /** Load options under which all models share a device, and so their shaders. */
-async function sharedOptions(page, form = 'own', bindingBytes = undefined) {
-  const runtime = await page.evaluateHandle(
-    async ([form, bindingBytes]) => {
-      (await import('/support/adapter.js')).useForm(form, { bindingBytes });
-      return holdfast.createRuntime();
-    },
-    [form, bindingBytes],
-  );
-  return { runtime, cache: false };
+async function sharedOptions(page, tier = 'own', bindingBytes = 0) {
+  return { runtime: await runtimeOn(page, tier, bindingBytes), cache: false };
 }
 
 /** The checkpoint with other names for its tensors. */

@@ -21,13 +21,13 @@ function assertFails(failure, code, pattern) {
 }
 
 /** Gives the page `buffers`, a `runtime`, its `device` and a `model`. */
-async function start(page, form) {
-  await page.evaluate(async (form) => {
-    const [devices, buffers] = [adapter.useForm(form), images.watchBuffers()];
+async function start(page, tier) {
+  await page.evaluate(async (tier) => {
+    const [devices, buffers] = [adapter.useTier(tier), images.watchBuffers()];
     const runtime = await holdfast.createRuntime();
     const model = await holdfast.loadImageModel(images.KLEIN, { runtime });
     Object.assign(globalThis, { buffers, runtime, device: devices[0], model });
-  }, form);
+  }, tier);
 }
 
 const CHECKS = {
@@ -279,7 +279,7 @@ imageTest('images agree with default limits and no optional feature', async (pag
 
 imageTest('an image goes on from its last step when the device is lost', async (page, { t }) => {
   const { pixels, steps, devices } = await page.evaluate(async () => {
-    const devices = adapter.useForm('own');
+    const devices = adapter.useTier('own');
     const model = await holdfast.loadImageModel(images.KLEIN);
     const steps = [];
     const onStep = ({ index }) => {

@@ -6,7 +6,7 @@ import { PNG } from 'pngjs';
 import { difference } from '../../bench/page/pixels.js';
 import { readJson } from '../../scripts/lib/project.mjs';
 import { serve } from '../../scripts/lib/server.mjs';
-import { useForm } from '../support/adapter.js';
+import { useTier } from '../support/adapter.js';
 import { assertAgrees } from '../support/agreement.mjs';
 import { expectedCases } from '../support/expected.mjs';
 import { FIXTURES } from '../support/paths.mjs';
@@ -34,21 +34,21 @@ async function adapter() {
   return `${adapter.description}; ${features.join(', ')}`;
 }
 
-async function language(form) {
+async function language(tier) {
   // The long case only repeats the others' kernels, and takes most of the time.
   const cases = expectedCases('llama').filter(({ name }) => name !== 'long');
-  return `largest difference ${await assertAgrees(page, source('llama'), cases, { form, options: OPTIONS })}`;
+  return `largest difference ${await assertAgrees(page, source('llama'), cases, { tier, options: OPTIONS })}`;
 }
 
 async function quantised() {
   const cases = readJson(path.join(FIXTURES, 'gguf/expected.json'))['mixed.gguf'];
-  const form = ENGINE === 'Dawn' ? 'own' : 'hardware';
-  const largest = await assertAgrees(page, `${server.url}/gguf/mixed.gguf`, cases, { form, options: OPTIONS });
+  const tier = ENGINE === 'Dawn' ? 'own' : 'hardware';
+  const largest = await assertAgrees(page, `${server.url}/gguf/mixed.gguf`, cases, { tier, options: OPTIONS });
   return `largest difference ${largest}`;
 }
 
 async function embedding() {
-  useForm('hardware');
+  useTier('hardware');
   const cases = expectedCases('bert').slice(0, 2);
   const model = await holdfast.loadEmbeddingModel(source('bert'), OPTIONS);
   const { data } = await model.embeddings.create({ input: cases.map(({ text }) => text) });
@@ -61,7 +61,7 @@ async function embedding() {
 
 async function image() {
   // Each has its own kernels: Dawn those of software adapters, and wgpu those of real GPUs.
-  useForm(ENGINE === 'Dawn' ? 'own' : 'hardware');
+  useTier(ENGINE === 'Dawn' ? 'own' : 'hardware');
   const settings = readJson(imageFixture('cases.json')).plain;
   const latents = new Float32Array(new Uint8Array(fs.readFileSync(imageFixture('plain.noise.f32'))).buffer);
   const model = await holdfast.loadImageModel(source('klein'), OPTIONS);

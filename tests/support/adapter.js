@@ -11,23 +11,28 @@ function copyOf(source, changes) {
 }
 
 /**
- * Makes later devices run the kernels of one form, and returns the list that collects them.
+ * Makes later devices run the kernels of one tier, and returns the list that collects them.
  *
- * - `'own'`: whatever the adapter gets by itself, which on a software adapter is the form without barriers.
+ * - `'own'`: whatever the adapter gets by itself, which on a software adapter is the tier without barriers.
  * - `'hardware'`: the kernels of real GPUs, with the adapter's optional features. Workgroup memory stays at its
  *   default, since a software adapter takes seconds to compile each deep tile; `tests/kernels` covers those.
+ * - `'shipping'`: as `'own'`, without the subgroup matrices that browsers offer only behind a flag.
  * - `'baseline'`: those of real GPUs, with default limits and no optional feature.
  *
  * `bindingBytes` lowers the binding limit that the runtime sees, so that small weights split.
  */
-export function useForm(form, { bindingBytes = 0 } = {}) {
+export function useTier(tier, { bindingBytes = 0 } = {}) {
   const devices = [];
   const { requestDevice } = GPUAdapter.prototype;
   GPUAdapter.prototype.requestDevice = async function (descriptor) {
-    const device = await requestDevice.call(this, form === 'baseline' ? {} : descriptor);
-    if (form !== 'own') override(device, 'adapterInfo', copyOf(device.adapterInfo, { isFallbackAdapter: false }));
+    const requiredFeatures = [...(descriptor?.requiredFeatures ?? [])].filter((name) => !name.includes('experimental'));
+    const asked = { baseline: {}, shipping: { ...descriptor, requiredFeatures } }[tier] ?? descriptor;
+    const device = await requestDevice.call(this, asked);
+    if (tier === 'hardware' || tier === 'baseline') {
+      override(device, 'adapterInfo', copyOf(device.adapterInfo, { isFallbackAdapter: false }));
+    }
     const limits = {
-      ...(form === 'hardware' && { maxComputeWorkgroupStorageSize: 16384 }),
+      ...(tier === 'hardware' && { maxComputeWorkgroupStorageSize: 16384 }),
       ...(bindingBytes && { maxStorageBufferBindingSize: bindingBytes }),
     };
     if (Object.keys(limits).length > 0) override(device, 'limits', copyOf(device.limits, limits));

@@ -1,11 +1,20 @@
-// Compares a language model with what transformers computed.
+// Compares a model with what transformers or sentence-transformers computed.
 import assert from 'node:assert/strict';
 
 const TOLERANCE = 0.02;
 
+/** A handle of a runtime in `page`, with the kernels of `tier`. The models that share it share its compiled shaders. */
+export function runtimeOn(page, tier = 'own', bindingBytes = 0) {
+  const create = async ([tier, bindingBytes]) => {
+    (await import('/support/adapter.js')).useTier(tier, { bindingBytes });
+    return holdfast.createRuntime();
+  };
+  return page.evaluateHandle(create, [tier, bindingBytes]);
+}
+
 /** Runs in the page: the greedy reply to each case, with the likeliest tokens at each step. */
-async function replies({ source, options, cases, form, bindingBytes }) {
-  (await import('/support/adapter.js')).useForm(form, { bindingBytes });
+async function replies({ source, options, cases, tier, bindingBytes }) {
+  (await import('/support/adapter.js')).useTier(tier, { bindingBytes });
   const model = await holdfast.loadLanguageModel(source, options);
   const found = [];
   for (const { prompt, messages, tokens } of cases) {
@@ -27,10 +36,10 @@ async function replies({ source, options, cases, form, bindingBytes }) {
 
 /**
  * Asserts that the greedy text of each case is the same, and that the five best log probabilities of each step are
- * within 0.02. Returns the largest difference. `form` and `bindingBytes` are those of `useForm`.
+ * within 0.02. Returns the largest difference. `tier` and `bindingBytes` are those of `useTier`.
  */
-export async function assertAgrees(page, source, cases, { form = 'own', bindingBytes = 0, options = {} } = {}) {
-  const found = await page.evaluate(replies, { source, options, cases, form, bindingBytes });
+export async function assertAgrees(page, source, cases, { tier = 'own', bindingBytes = 0, options = {} } = {}) {
+  const found = await page.evaluate(replies, { source, options, cases, tier, bindingBytes });
   let largest = 0;
   for (const [index, { name, text, top, promptIds, tokens }] of cases.entries()) {
     const reply = found[index];
@@ -53,4 +62,23 @@ export async function assertAgrees(page, source, cases, { form = 'own', bindingB
     }
   }
   return largest;
+}
+
+export const dot = (a, b) => a.reduce((sum, value, index) => sum + value * b[index], 0);
+export const cosine = (a, b) => dot(a, b) / Math.sqrt(dot(a, a) * dot(b, b));
+
+/** Checks directions and lengths, the order and the usage. Returns the lowest cosine. */
+export function assertEmbeds(response, cases) {
+  const tokens = cases.reduce((sum, { ids }) => sum + ids.length, 0);
+  assert.deepEqual(response.usage, { prompt_tokens: tokens, total_tokens: tokens });
+  assert.equal(response.data.length, cases.length);
+  const cosines = cases.map(({ text, embedding: expected }, index) => {
+    const { embedding, ...rest } = response.data[index];
+    assert.deepEqual([rest, embedding.length], [{ object: 'embedding', index }, expected.length]);
+    const worst = Math.max(...expected.map((value, at) => Math.abs(value - embedding[at])));
+    assert.ok(worst < 1e-3, `${text}: a value is off by ${worst}`);
+    return cosine(embedding, expected);
+  });
+  assert.ok(Math.min(...cosines) >= 0.9999, `cosines: ${cosines}`);
+  return Math.min(...cosines);
 }

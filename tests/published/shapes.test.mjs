@@ -1,0 +1,37 @@
+// Each published shape against transformers, on a real GPU. HOLDFAST_SHAPES names the folder that
+// scripts/fixtures/published_models.py wrote.
+import assert from 'node:assert/strict';
+import fs from 'node:fs';
+import path from 'node:path';
+import { fromCaller, readJson } from '../../scripts/lib/project.mjs';
+import { assertAgrees, assertEmbeds, runtimeOn } from '../support/agreement.mjs';
+import { browserTest } from '../support/browser.mjs';
+
+assert.ok(process.env.HOLDFAST_SHAPES, 'expected HOLDFAST_SHAPES to name the folder of published_models.py');
+const FOLDER = fromCaller(process.env.HOLDFAST_SHAPES);
+const names = fs.readdirSync(FOLDER).filter((name) => name.endsWith('.expected.json'));
+assert.notEqual(names.length, 0, `expected checkpoints in ${FOLDER}`);
+
+const TIERS = { shipping: 'the features that browsers ship', baseline: 'no optional feature', own: 'every feature' };
+
+async function embed([source, options, input]) {
+  const model = await holdfast.loadEmbeddingModel(source, options);
+  return model.embeddings.create({ input }).finally(() => model.dispose());
+}
+
+for (const [tier, features] of Object.entries(TIERS)) {
+  browserTest(`with ${features}`, { mounts: { shapes: FOLDER }, timeout: 1_800_000 }, async (page, { t }) => {
+    const runtime = await runtimeOn(page, tier);
+    t.diagnostic(JSON.stringify(await runtime.evaluate((runtime) => ({ ...runtime.info(), limits: undefined }))));
+    const options = { runtime, cache: false };
+    for (const { kind, source, cases } of names.map((name) => readJson(path.join(FOLDER, name)))) {
+      await t.test(source, async (t) => {
+        if (kind === 'language') {
+          return t.diagnostic(`largest difference: ${await assertAgrees(page, `/shapes/${source}`, cases, { options })}`);
+        }
+        const response = await page.evaluate(embed, [`/shapes/${source}`, options, cases.map(({ ids }) => ids)]);
+        t.diagnostic(`lowest cosine: ${assertEmbeds(response, cases)}`);
+      });
+    }
+  });
+}
