@@ -1,4 +1,6 @@
 // npm test [-- STAGE...]: sets up what the stages need, runs them, and reports every one that failed.
+import { spawn } from 'node:child_process';
+import { once } from 'node:events';
 import fs from 'node:fs';
 import os from 'node:os';
 import path from 'node:path';
@@ -65,11 +67,11 @@ function pack() {
   return { HOLDFAST_TARBALL: tarball, HOLDFAST_PACKAGE: path.join(scratch, 'package') };
 }
 
-/** One file at a time: a software adapter takes every core. */
+/** Two files at a time: a software adapter compiles its shaders on one core, but runs them on all. */
 function nodeTests(folder, env = {}, ending = '.test.mjs') {
   const names = fs.readdirSync(path.join(ROOT, folder)).filter((name) => name.endsWith(ending));
   const files = names.map((name) => path.join(folder, name));
-  run(process.execPath, ['--test', '--test-concurrency=1', '--test-reporter=spec', ...files], { env });
+  run(process.execPath, ['--test', '--test-concurrency=2', '--test-reporter=spec', ...files], { env });
 }
 
 function testInBrowser() {
@@ -112,10 +114,13 @@ const STAGES = {
   engines: testEngines,
   install: testInstall,
   git: () => nodeTests('tests/install', {}, 'git.test.mjs'),
+  published: () => nodeTests('tests/published', pack()),
 };
 
-/** `engines` needs Linux and conda-forge, so it runs only when it is named, or with `all`. */
-const DEFAULT_STAGES = Object.keys(STAGES).filter((name) => name !== 'engines');
+/** `published` needs a real GPU, so it runs only when it is named. */
+const ALL_STAGES = Object.keys(STAGES).filter((name) => name !== 'published');
+/** `engines` needs Linux and conda-forge. */
+const DEFAULT_STAGES = ALL_STAGES.filter((name) => name !== 'engines');
 
 function runStage(name) {
   log(`stage ${name}`);
@@ -131,11 +136,35 @@ function runStage(name) {
   return `${failure ? 'FAILED' : 'passed'}  ${name.padEnd(8)} ${String(seconds).padStart(4)} s  ${failure ?? ''}`;
 }
 
-await main(() => {
-  const asked = process.argv.slice(2).flatMap((name) => (name === 'all' ? Object.keys(STAGES) : name));
+/**
+ * Starts the browser stage in a process of its own, since it takes as long as all the others. Returns a function that
+ * waits for it, prints its output, and gives its line of the summary.
+ */
+function startBrowserStage() {
+  // The stages share these, and must not race to make them.
+  ensureChromium();
+  build();
+  const files = ['summary', 'output'].map((name) => path.join(scratch, `browser-${name}`));
+  const stdio = files.map((file) => fs.openSync(file, 'w'));
+  log('stage browser, beside the others; its output follows theirs');
+  const exit = once(spawn(process.execPath, [import.meta.filename, 'browser'], { stdio: ['ignore', ...stdio] }), 'exit');
+  return async () => {
+    const [status] = await exit;
+    const [summary, printed] = files.map((file) => fs.readFileSync(file, 'utf8').trim());
+    console.error(printed);
+    if (status !== 0) process.exitCode = 1;
+    return summary || 'FAILED  browser';
+  };
+}
+
+await main(async () => {
+  const asked = process.argv.slice(2).flatMap((name) => (name === 'all' ? ALL_STAGES : name));
   const unknown = asked.find((name) => !Object.hasOwn(STAGES, name));
   if (unknown) throw new Error(`expected stages among all, ${Object.keys(STAGES).join(', ')}, found ${unknown}`);
   tools.ensureNodeModules();
-  const lines = (asked.length > 0 ? asked : DEFAULT_STAGES).map(runStage);
+  const stages = asked.length > 0 ? asked : DEFAULT_STAGES;
+  const others = stages.filter((name) => name !== 'browser');
+  const finishBrowser = stages.includes('browser') && others.length > 0 ? startBrowserStage() : undefined;
+  const lines = finishBrowser ? [...others.map(runStage), await finishBrowser()] : stages.map(runStage);
   console.log(`\n${lines.map((line) => line.trimEnd()).join('\n')}`);
 });

@@ -7,7 +7,8 @@ import { log, run, runNode } from './commands.mjs';
 import { CACHE, DIST, GRAMMAR, PKG, ROOT, TARGET } from './project.mjs';
 import { WASM_TARGET, ensureNodeModules, ensureRust, ensureWasmBindgen } from './toolchain.mjs';
 
-const INPUTS = ['src', '.cargo', 'Cargo.toml', 'Cargo.lock', 'pkg.json', 'tsconfig.json', 'scripts'];
+const BUILD_SCRIPTS = ['scripts/lib/package.mjs', 'scripts/bundle-worker.mjs'];
+const INPUTS = ['src', '.cargo', 'Cargo.toml', 'Cargo.lock', 'pkg.json', 'tsconfig.json', ...BUILD_SCRIPTS];
 const GRAMMAR_INPUTS = ['src', '.cargo', 'Cargo.toml', 'Cargo.lock'];
 const STAMP = path.join(DIST, '.stamp');
 

@@ -1,11 +1,35 @@
 // The decoder against transformers, and what a step of decoding costs.
 import assert from 'node:assert/strict';
-import { assertAgrees } from '../support/agreement.mjs';
+import { assertAgrees, runtimeOn } from '../support/agreement.mjs';
 import { SMOLLM2, TINY_LLAMA, browserTest, expectedCases } from '../support/browser.mjs';
 
-for (const form of ['own', 'hardware', 'baseline']) {
-  browserTest(`a tiny Llama agrees with transformers on the ${form} kernels`, async (page, { t }) => {
-    t.diagnostic(`largest difference: ${await assertAgrees(page, TINY_LLAMA, expectedCases('llama'), { form })}`);
+/** Runs in the page: what a reply of 4 tokens and one of 24 ask of WebGPU. */
+async function countForReplies([source, options]) {
+  const model = await holdfast.loadLanguageModel(source, options);
+  const counts = (await import('/support/adapter.js')).countCalls();
+  const measure = async (tokens) => {
+    const before = { ...counts };
+    const sampling = { temperature: 0.7, top_k: 40, top_p: 0.9, logprobs: 2 };
+    await model.completions.create({ prompt: [5], max_tokens: tokens, ignore_eos: true, ...sampling });
+    return Object.fromEntries(Object.keys(counts).map((key) => [key, counts[key] - before[key]]));
+  };
+  return { short: await measure(4), long: await measure(24) };
+}
+
+for (const tier of ['own', 'hardware', 'baseline']) {
+  browserTest(`a tiny Llama on the ${tier} kernels`, async (page, { t }) => {
+    const options = { runtime: await runtimeOn(page, tier) };
+    await t.test('it agrees with transformers', async (t) => {
+      t.diagnostic(`largest difference: ${await assertAgrees(page, TINY_LLAMA, expectedCases('llama'), { options })}`);
+    });
+    await t.test('a token takes few dispatches and creates nothing', async () => {
+      const { short, long } = await page.evaluate(countForReplies, [TINY_LLAMA, options]);
+      const layers = 2;
+      const perToken = (long.dispatches - short.dispatches) / 20;
+      assert.ok(perToken >= 5 * layers && perToken <= 6 * layers + 3, `${perToken} dispatches a token`);
+      assert.equal(long.submits - short.submits, 20);
+      assert.deepEqual([long.buffers, long.bindGroups, long.pipelines], [0, 0, 0]);
+    });
   });
 }
 
@@ -19,32 +43,6 @@ browserTest('SmolLM2 agrees with transformers', async (page, { t }) => {
   const largest = await assertAgrees(page, SMOLLM2, expectedCases('smollm2'), { options: { cache: false } });
   t.diagnostic(`largest difference: ${largest}`);
 });
-
-for (const form of ['own', 'hardware']) {
-  browserTest(`a token takes few dispatches and creates nothing on the ${form} kernels`, async (page) => {
-    const { short, long } = await page.evaluate(
-      async ([source, form]) => {
-        const { useForm, countCalls } = await import('/support/adapter.js');
-        useForm(form);
-        const model = await holdfast.loadLanguageModel(source);
-        const counts = countCalls();
-        const measure = async (tokens) => {
-          const before = { ...counts };
-          const sampling = { temperature: 0.7, top_k: 40, top_p: 0.9, logprobs: 2 };
-          await model.completions.create({ prompt: [5], max_tokens: tokens, ignore_eos: true, ...sampling });
-          return Object.fromEntries(Object.keys(counts).map((key) => [key, counts[key] - before[key]]));
-        };
-        return { short: await measure(4), long: await measure(24) };
-      },
-      [TINY_LLAMA, form],
-    );
-    const layers = 2;
-    const perToken = (long.dispatches - short.dispatches) / 20;
-    assert.ok(perToken >= 5 * layers && perToken <= 6 * layers + 3, `${perToken} dispatches a token`);
-    assert.equal(long.submits - short.submits, 20);
-    assert.deepEqual([long.buffers, long.bindGroups, long.pipelines], [0, 0, 0]);
-  });
-}
 
 browserTest('a reply that outgrows its cache equals one that had room from the start', async (page) => {
   const { grown, roomy, bytes } = await page.evaluate(async (source) => {

@@ -49,7 +49,7 @@ hubTest('bad sources and options are refused before any request', tinyLlama, asy
     ['data:,x', {}, /the URL of a folder/],
     [MODEL, { revision: '..' }, /revision/],
     [MODEL, { token: 'a\nb' }, /token/],
-    [MODEL, { cache: 'no' }, /cache: expected a boolean/],
+    [MODEL, { cache: 'no' }, /cache: expected true or false/],
     [MODEL, { signal: {} }, /an AbortSignal/],
   ];
   for (const [source, options, message] of cases) {
