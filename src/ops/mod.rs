@@ -48,7 +48,6 @@ pub use view::{Memory, View};
 ///
 /// An op states what surrounds it, such as the norm before a matmul and the residual after, so that a back end can
 /// fuse them without searching the program for patterns.
-#[expect(clippy::large_enum_variant, reason = "a program lives only until it is lowered")]
 pub enum Op {
     Attention(AttentionOp),
     Embed(EmbedOp),
