@@ -5,11 +5,11 @@ import fs from 'node:fs';
 import os from 'node:os';
 import path from 'node:path';
 import { ensureChromedriver, ensureChromium } from './lib/browser-setup.mjs';
-import { chromiumFlags } from './lib/chromium.mjs';
+import { USES_GPU, chromiumFlags } from './lib/chromium.mjs';
 import { log, main, npm, run, runNode } from './lib/commands.mjs';
 import { ensureModel } from './lib/hub.mjs';
 import { build } from './lib/package.mjs';
-import { DEFAULT_MODEL, GRAMMAR, PKG, ROOT, TARGET, TEST_MODELS, readJson } from './lib/project.mjs';
+import { DEFAULT_MODEL, PKG, ROOT, SANDBOXES, TARGET, TEST_MODELS, readJson } from './lib/project.mjs';
 import * as tools from './lib/toolchain.mjs';
 
 const scratch = fs.mkdtempSync(path.join(os.tmpdir(), 'holdfast-test-'));
@@ -20,8 +20,8 @@ function cargo(...args) {
   run('cargo', args);
 }
 
-function cargoOnGrammar(...args) {
-  run('cargo', args, { cwd: GRAMMAR, env: { CARGO_TARGET_DIR: path.join(TARGET, 'grammar') } });
+function cargoOnSandboxes(...args) {
+  run('cargo', args, { cwd: SANDBOXES, env: { CARGO_TARGET_DIR: path.join(TARGET, 'sandboxes') } });
 }
 
 function lintPython() {
@@ -54,6 +54,7 @@ function testWasm() {
   tools.ensureWasmPack();
   const env = { WASM_BINDGEN_TEST_TIMEOUT: '900', WASM_BINDGEN_TEST_WEBDRIVER_JSON: writeWebdriverConfig() };
   run('wasm-pack', ['test', '--headless', '--chrome', '--chromedriver', driver, '--mode', 'no-install'], { env });
+  if (!USES_GPU) log('the kernels on subgroup matrices were NOT run: no software adapter has those. Use GPU=1');
 }
 
 /** Packs the package once, and returns the variables through which tests find the tarball and its contents. */
@@ -97,14 +98,14 @@ function testEngines() {
 const STAGES = {
   rustfmt() {
     cargo('fmt', '--check');
-    cargoOnGrammar('fmt', '--check');
+    cargoOnSandboxes('fmt', '--all', '--check');
   },
   eslint: () => runNode('eslint/bin/eslint.js', ['--max-warnings', '0']),
   python: lintPython,
   clippy() {
     cargo('clippy', '--locked', '--all-targets', '--', '--deny', 'warnings');
     cargo('clippy', '--locked', '--all-targets', '--target', tools.WASM_TARGET, '--', '--deny', 'warnings');
-    cargoOnGrammar('clippy', '--locked', '--release', '--', '--deny', 'warnings');
+    cargoOnSandboxes('clippy', '--locked', '--release', '--', '--deny', 'warnings');
   },
   native: () => cargo('test', '--locked'),
   wasm: testWasm,

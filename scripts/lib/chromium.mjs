@@ -26,7 +26,9 @@ export async function launchChromium(flags = chromiumFlags()) {
   const { chromium } = await import('playwright-core');
   const executablePath = ensureChromium();
   const profile = fs.mkdtempSync(path.join(os.tmpdir(), 'holdfast-profile-'));
-  const context = await chromium.launchPersistentContext(profile, { executablePath, args: flags });
+  const ignoreDefaultArgs = flags.some((flag) => flag.startsWith('--load-extension')) ? ['--disable-extensions'] : [];
+  const options = { executablePath, args: flags, ignoreDefaultArgs };
+  const context = await chromium.launchPersistentContext(profile, options);
   return {
     context,
     async close() {

@@ -3,13 +3,17 @@ import { createHash } from 'node:crypto';
 import fs from 'node:fs';
 import path from 'node:path';
 import { gzipSync } from 'node:zlib';
+import { wrapBindings } from './bindings.mjs';
 import { log, run, runNode } from './commands.mjs';
-import { CACHE, DIST, GRAMMAR, PKG, ROOT, TARGET } from './project.mjs';
+import { CACHE, DIST, PKG, ROOT, SANDBOXES, TARGET } from './project.mjs';
 import { WASM_TARGET, ensureNodeModules, ensureRust, ensureWasmBindgen } from './toolchain.mjs';
 
-const BUILD_SCRIPTS = ['scripts/lib/package.mjs', 'scripts/bundle-worker.mjs'];
+const BUILD_SCRIPTS = ['lib/package', 'lib/bindings', 'cut-models', 'bundle-worker'].map((name) => `scripts/${name}.mjs`);
 const INPUTS = ['src', '.cargo', 'Cargo.toml', 'Cargo.lock', 'pkg.json', 'tsconfig.json', ...BUILD_SCRIPTS];
-const GRAMMAR_INPUTS = ['src', '.cargo', 'Cargo.toml', 'Cargo.lock'];
+const ENGINES = ['text', 'grammar'];
+const ENGINE_INPUTS = ['protocol', '.cargo', 'Cargo.toml', 'Cargo.lock'];
+/** The crates are libraries for their tests. cargo optimises across crates only when it builds the module alone. */
+const BUILD_MODULE = ['rustc', '--lib', '--crate-type', 'cdylib'];
 const STAMP = path.join(DIST, '.stamp');
 
 function filesUnder(file) {
@@ -23,8 +27,8 @@ function digest(label, files) {
   return hash.digest('hex');
 }
 
-function grammarSources() {
-  return GRAMMAR_INPUTS.flatMap((input) => filesUnder(path.join(GRAMMAR, input)));
+function engineSources(name) {
+  return [name, ...ENGINE_INPUTS].flatMap((input) => filesUnder(path.join(SANDBOXES, input)));
 }
 
 function isStamped(file, stamp) {
@@ -45,62 +49,71 @@ function writeEmbedded(folder, base64) {
   fs.writeFileSync(path.join(folder, 'embedded.d.ts'), declaration);
 }
 
-/** Returns a folder with the wasm, its embedded copy and its bindings. It is kept until cargo's output changes. */
+/**
+ * Returns a folder with the main wasm, the one for the object runtime alone, their embedded copies and their bindings.
+ * It is kept until cargo's output changes.
+ */
 function generateBindings(dev) {
-  run('cargo', ['build', '--lib', '--target', WASM_TARGET, ...(dev ? [] : ['--release', '--locked'])]);
+  run('cargo', [...BUILD_MODULE, '--target', WASM_TARGET, ...(dev ? [] : ['--release', '--locked'])]);
   const built = path.join(TARGET, WASM_TARGET, dev ? 'debug' : 'release');
   const folder = path.join(built, 'generated');
   const input = path.join(built, 'holdfast.wasm');
-  const stamp = digest(JSON.stringify(PKG), [input, import.meta.filename]);
+  const stamp = digest(JSON.stringify(PKG), [input, ...BUILD_SCRIPTS.map((script) => path.join(ROOT, script))]);
   if (isStamped(`${folder}.stamp`, stamp)) return folder;
 
   for (const stale of [folder, `${folder}.stamp`]) fs.rmSync(stale, { recursive: true, force: true });
   run('wasm-bindgen', [input, '--target', 'web', '--omit-default-module-path', '--out-dir', folder]);
-  const wasm = path.join(folder, 'holdfast_bg.wasm');
-  if (!dev) runNode('binaryen/bin/wasm-opt', [wasm, ...PKG.wasmOpt, '--output', wasm]);
-  writeEmbedded(folder, gzipSync(fs.readFileSync(wasm), { level: dev ? 1 : 9 }).toString('base64'));
+  wrapBindings(folder);
+  const [main, runtime] = ['holdfast_bg.wasm', 'runtime/runtime.wasm'].map((name) => path.join(folder, name));
+  fs.mkdirSync(path.dirname(runtime));
+  if (dev) fs.copyFileSync(main, runtime);
+  else run(process.execPath, ['scripts/cut-models.mjs', main, runtime]);
+  for (const wasm of [main, runtime]) {
+    if (!dev) runNode('binaryen/bin/wasm-opt', [wasm, ...PKG.wasmOpt, '--output', wasm]);
+    writeEmbedded(path.dirname(wasm), gzipSync(fs.readFileSync(wasm), { level: dev ? 1 : 9 }).toString('base64'));
+  }
   fs.writeFileSync(`${folder}.stamp`, stamp);
   return folder;
 }
 
 /**
- * Writes the grammar engine and its embedded copy. It takes a minute to build and seldom changes, so there is no dev
+ * Writes a sandbox's module and its embedded copy. Each takes a minute to build and seldom changes, so there is no dev
  * build of it, and the cache keeps it for every checkout.
  */
-function generateGrammar(folder) {
-  const stamp = digest(PKG.tools.rust, grammarSources());
-  const kept = path.join(CACHE, 'grammar', `${stamp}.wasm`);
+function generateEngine(name) {
+  const kept = path.join(CACHE, 'sandboxes', `${name}-${digest(PKG.tools.rust, engineSources(name))}.wasm`);
   if (!fs.existsSync(kept)) {
-    const target = path.join(TARGET, 'grammar');
-    run('cargo', ['build', '--release', '--locked', '--target-dir', target], { cwd: GRAMMAR });
+    const target = path.join(TARGET, 'sandboxes');
+    const flags = ['--package', `holdfast-${name}`, '--release', '--locked', '--target-dir', target];
+    run('cargo', [...BUILD_MODULE, ...flags], { cwd: SANDBOXES });
     fs.mkdirSync(path.dirname(kept), { recursive: true });
     const partial = `${kept}.${process.pid}`;
-    fs.copyFileSync(path.join(target, WASM_TARGET, 'release/holdfast_grammar.wasm'), partial);
+    fs.copyFileSync(path.join(target, WASM_TARGET, `release/holdfast_${name}.wasm`), partial);
     fs.renameSync(partial, kept);
   }
+  const folder = path.join(DIST, 'generated', name);
   fs.mkdirSync(folder);
-  fs.copyFileSync(kept, path.join(folder, 'grammar.wasm'));
+  fs.copyFileSync(kept, path.join(folder, `${name}.wasm`));
   writeEmbedded(folder, gzipSync(fs.readFileSync(kept), { level: 9 }).toString('base64'));
 }
 
-/** Measures what a page downloads: the wasm and the scripts, but not the embedded copy that stands in for the wasm. */
+/** Measures what a page downloads, and not the embedded copies that stand in for it. The scripts count as `runtime`. */
 function enforceSizeBudget() {
   const files = filesUnder(DIST).filter((file) => /\.(js|wasm)$/.test(file) && !/embedded-\w+\.js$/.test(file));
-  const isGrammar = (file) => path.basename(file) === 'grammar.wasm';
-  const check = (name, part, budget) => {
-    const bytes = part.reduce((sum, file) => sum + gzipSync(fs.readFileSync(file), { level: 9 }).length, 0);
-    const report = `${name} is ${bytes} bytes gzipped, and its budget in pkg.json is ${budget}`;
+  const partOf = (file) => (file.endsWith('.js') ? 'runtime' : path.basename(file, '.wasm').replace('holdfast_bg', 'main'));
+  const gzipped = (file) => gzipSync(fs.readFileSync(file), { level: 9 }).length;
+  for (const [part, budget] of Object.entries(PKG.maxGzippedBytes)) {
+    const bytes = files.filter((file) => partOf(file) === part).reduce((sum, file) => sum + gzipped(file), 0);
+    const report = `the package's ${part} is ${bytes} bytes gzipped, and its budget in pkg.json is ${budget}`;
     if (bytes > budget) throw new Error(report);
     log(report);
-  };
-  check('the package without its grammar engine', files.filter((file) => !isGrammar(file)), PKG.maxGzippedBytes);
-  check('the grammar engine', files.filter(isGrammar), PKG.maxGrammarGzippedBytes);
+  }
 }
 
 /** Builds dist/ unless it was built from these sources already. `dev` skips optimisation and the size budget. */
 export function build({ dev = false } = {}) {
   const sources = INPUTS.flatMap((input) => filesUnder(path.join(ROOT, input)));
-  const stamp = digest(dev ? 'dev' : 'release', [...sources, ...grammarSources()]);
+  const stamp = digest(dev ? 'dev' : 'release', [...sources, ...ENGINES.flatMap(engineSources)]);
   if (isStamped(STAMP, stamp)) return;
 
   ensureNodeModules();
@@ -109,7 +122,7 @@ export function build({ dev = false } = {}) {
   const generated = generateBindings(dev);
   fs.rmSync(DIST, { recursive: true, force: true });
   fs.cpSync(generated, path.join(DIST, 'generated'), { recursive: true });
-  generateGrammar(path.join(DIST, 'generated/grammar'));
+  ENGINES.forEach(generateEngine);
   const declaration = 'declare const script: string;\nexport default script;\n';
   fs.writeFileSync(path.join(DIST, 'generated/embedded-worker.d.ts'), declaration);
   runNode('typescript/bin/tsc', []);

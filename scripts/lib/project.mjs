@@ -5,8 +5,8 @@ import path from 'node:path';
 
 export const ROOT = path.resolve(import.meta.dirname, '../..');
 export const DIST = path.join(ROOT, 'dist');
-/** The grammar engine's crate. */
-export const GRAMMAR = path.join(ROOT, 'grammar');
+/** The workspace of the text and grammar engines. */
+export const SANDBOXES = path.join(ROOT, 'sandboxes');
 export const TARGET = path.resolve(ROOT, process.env.CARGO_TARGET_DIR ?? 'target');
 
 /** Tools and models are kept here, outside the checkout, so that every clone shares them. */

@@ -6,15 +6,18 @@
 use std::cell::RefCell;
 use std::ops::RangeInclusive;
 
+use js_sys::Reflect;
 use serde_json::Value;
 use wasm_bindgen::JsValue;
 
 use super::error::{Error, Result, alternatives};
-use super::js_host::property;
+use super::js_host::{MAX_NAME_UNITS, property, start_of_string, string_within, warn};
 use crate::{bail, error};
 
 /// How much of a wrong value an error quotes.
 const QUOTED_CHARACTERS: usize = 80;
+/// The most options that are looked at for a warning, and the most warnings.
+const MAX_OPTIONS: usize = 64;
 
 /// A value whose fields can be read.
 pub trait Data: Clone {
@@ -59,7 +62,7 @@ impl Data for JsValue {
 
     /// Of an object only the type: showing it would run the app's code, and it may hold an access token.
     fn show(&self) -> String {
-        match (self.as_f64(), self.as_string()) {
+        match (self.as_f64(), start_of_string(self, QUOTED_CHARACTERS)) {
             (Some(number), _) => number.to_string(),
             (_, Some(text)) => format!("{text:?}"),
             _ if self.is_null() => "null".into(),
@@ -209,7 +212,17 @@ impl Options {
     }
 
     pub fn string(&self, key: &str) -> Result<Option<String>> {
-        self.optional(key, "a string", |value| value.as_string())
+        self.optional(key, "a string", |value| string_within(&value, MAX_NAME_UNITS))
+    }
+
+    /// Warns of each option that was not read and is not among `also_known`. Releases have accepted any, so it is no
+    /// error. `call` names the function.
+    pub fn warn_of_unknown(&self, call: &str, also_known: &[&str]) {
+        let asked = self.asked.borrow();
+        let known: Vec<&str> = asked.iter().map(String::as_str).chain(also_known.iter().copied()).collect();
+        let names = Reflect::own_keys(&self.object).unwrap_or_default();
+        let is_set = |key: &JsValue| Reflect::get(&self.object, key).is_ok_and(|value| !value.is_null_or_undefined());
+        warn_of_unknown(call, names.iter().take(MAX_OPTIONS).filter(is_set), &known);
     }
 
     /// The value that goes with the name which the option holds.
@@ -217,6 +230,22 @@ impl Options {
         let names: Vec<_> = choices.iter().map(|(name, _)| format!("'{name}'")).collect();
         let expected = alternatives(names.iter().map(String::as_str));
         self.optional(key, &expected, |value| Some(choices.iter().find(|(name, _)| value == *name)?.1))
+    }
+}
+
+/// Warns once of each of `names` that is not `known`.
+pub fn warn_of_unknown(call: &str, names: impl Iterator<Item = JsValue>, known: &[&str]) {
+    thread_local!(static WARNED: RefCell<Vec<String>> = const { RefCell::new(Vec::new()) });
+    for name in names
+        .filter_map(|name| start_of_string(&name, QUOTED_CHARACTERS))
+        .filter(|name| !known.contains(&name.as_str()))
+    {
+        let nearest = known.iter().min_by_key(|known| strsim::levenshtein(known, &name)).unwrap_or(&"none");
+        let message = format!("Holdfast: {call} ignores the unknown option `{name}`. The nearest one is `{nearest}`");
+        if WARNED.with_borrow(|warned| warned.len() < MAX_OPTIONS && !warned.contains(&message)) {
+            warn(&message);
+            WARNED.with_borrow_mut(|warned| warned.push(message));
+        }
     }
 }
 

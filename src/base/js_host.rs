@@ -1,6 +1,6 @@
 //! Small services of the JavaScript host that pages, workers and Node all have.
 
-use js_sys::{Function, Promise, Reflect};
+use js_sys::{Function, JsString, Promise, Reflect};
 use wasm_bindgen::prelude::*;
 use wasm_bindgen_futures::JsFuture;
 
@@ -44,6 +44,19 @@ pub async fn sleep(milliseconds: f64) {
 /// `value[key]`, or `undefined` when that cannot be read.
 pub fn property(value: &JsValue, key: &str) -> JsValue {
     Reflect::get(value, &key.into()).unwrap_or_default()
+}
+
+/// The longest address or option, in UTF-16 units.
+pub const MAX_NAME_UNITS: u32 = 1 << 16;
+
+/// A copy of `value` if it is a string of at most `units`.
+pub fn string_within(value: &JsValue, units: u32) -> Option<String> {
+    value.dyn_ref::<JsString>().filter(|text| text.length() <= units).map(String::from)
+}
+
+/// A copy of the start of `value`, if it is a string.
+pub fn start_of_string(value: &JsValue, units: usize) -> Option<String> {
+    value.dyn_ref::<JsString>().map(|text| text.slice(0, units as u32).into())
 }
 
 /// A plain object with the given properties.

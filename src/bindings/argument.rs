@@ -5,12 +5,12 @@ use wasm_bindgen::prelude::*;
 
 use crate::base::Result;
 use crate::base::fields::wrong;
-use crate::ensure;
+use crate::base::js_host::string_within;
 use crate::object::Ticket;
 
 /// 2^63. Converting a number of this size or more to `i64` would cut it.
 const I64_LIMIT: f64 = 9_223_372_036_854_775_808.0;
-const MAX_RANK: u32 = 1 << 16;
+const MAX_STRING_UNITS: u32 = 1 << 26;
 
 pub fn ticket(number: f64) -> Ticket {
     // Processors convert signed integers faster.
@@ -22,7 +22,10 @@ pub fn ticket_number(ticket: Ticket) -> f64 {
 }
 
 pub fn string(name: &str, value: &JsValue) -> Result<String> {
-    value.as_string().ok_or_else(|| wrong(name, "a string", value.clone()))
+    match string_within(value, MAX_STRING_UNITS) {
+        None if value.is_string() => Err(wrong(name, &format!("at most {MAX_STRING_UNITS} characters"), value.clone())),
+        text => text.ok_or_else(|| wrong(name, "a string", value.clone())),
+    }
 }
 
 pub fn exact_integer(number: f64) -> Option<i64> {
@@ -40,8 +43,6 @@ pub fn integer<T: TryFrom<i64>>(name: &str, expected: &str, value: &JsValue) -> 
 
 /// The items of an array that `src/js` has copied, so that reading it runs none of the app's code.
 pub fn integers<T: TryFrom<i64>>(name: &str, expected: &str, items: &Array) -> Result<Vec<T>> {
-    let length = items.length();
-    ensure!(length <= MAX_RANK, InvalidArgument, "{name}: expected at most {MAX_RANK} items, found {length}");
     items.iter().enumerate().map(|(index, item)| integer(&format!("{name}[{index}]"), expected, &item)).collect()
 }
 

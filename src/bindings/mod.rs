@@ -8,7 +8,6 @@ mod model;
 mod objects;
 mod ops;
 mod runtime;
-mod sandbox;
 mod source;
 mod tensors;
 mod value;

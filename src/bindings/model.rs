@@ -7,20 +7,20 @@ use serde_json::Value;
 use wasm_bindgen::prelude::*;
 use wasm_bindgen_futures::future_to_promise;
 
-use super::argument::{as_integer, string};
+use super::argument::as_integer;
+use super::image;
 use super::runtime::RuntimeHandle;
 use super::source::{Abort, load_request};
-use super::{image, sandbox};
-use crate::base::fields::Options;
+use crate::base::fields::{Options, warn_of_unknown};
 use crate::base::js_host::property;
 use crate::base::{Error, Result};
 use crate::embedding::EmbeddingModel;
 use crate::image::ImageModel;
 use crate::language::engine::LanguageSession;
-use crate::language::{Arrival, Endpoint, LanguageCall, LanguageModel};
+use crate::language::{Arrival, Endpoint, LanguageCall, LanguageModel, start_grammar_engine};
 use crate::runtime::{Runtime, pending};
-use crate::serve::{LoadSettings, ModelKind, Resident};
-use crate::source::Checkpoint;
+use crate::serve::{InputLimits, LoadSettings, ModelKind, Resident};
+use crate::source::{Checkpoint, Progress};
 use crate::{bail, error};
 
 enum LoadedModel {
@@ -57,7 +57,7 @@ pub async fn load_model(
         bail!(Internal, "no kind of model is named {kind}");
     };
     let ((mut request, _abort), runtime) =
-        (load_request(&source, &options)?, runtime.map(|handle| handle.runtime().clone()));
+        (load_request(Some(kind.loader()), &source, &options)?, runtime.map(|handle| handle.runtime().clone()));
     request.settings.runtime = runtime.clone();
     if kind == ModelKind::Language {
         request.settings.context_length =
@@ -75,6 +75,17 @@ pub async fn load_model(
     Ok(ModelHandle { model: request.load(kind, build).await?, runtime })
 }
 
+#[wasm_bindgen(js_name = downloadModel)]
+pub async fn download_model(source: JsValue, options: JsValue) -> Result<()> {
+    let fetch = async |kind, checkpoint: &Checkpoint, progress: &Progress| match kind {
+        ModelKind::Language => Box::pin(LanguageModel::download(checkpoint, progress)).await,
+        ModelKind::Embedding => Box::pin(EmbeddingModel::download(checkpoint, progress)).await,
+        ModelKind::Image => Box::pin(ImageModel::download(checkpoint, progress)).await,
+    };
+    let (request, _abort) = load_request(Some("downloadModel"), &source, &options)?;
+    request.download(fetch).await
+}
+
 #[wasm_bindgen(js_name = inspectModel)]
 pub async fn inspect_model(source: JsValue, options: JsValue) -> Result<JsValue> {
     let measure = async |kind, checkpoint: &Checkpoint, quantize| match kind {
@@ -82,27 +93,31 @@ pub async fn inspect_model(source: JsValue, options: JsValue) -> Result<JsValue>
         ModelKind::Embedding => Box::pin(EmbeddingModel::inspect(checkpoint, quantize)).await,
         ModelKind::Image => Box::pin(ImageModel::inspect(checkpoint, quantize)).await,
     };
-    let (request, _abort) = load_request(&source, &options)?;
+    let (request, _abort) = load_request(Some("inspectModel"), &source, &options)?;
     serde_wasm_bindgen::to_value(&request.inspect(measure).await?)
         .map_err(|cause| error!(InvalidModel, "the model is too large to describe: {cause}"))
 }
 
 #[wasm_bindgen]
 impl ModelHandle {
+    /// The `InputLimits` of `backend.ts`.
+    pub fn limits(&self) -> Result<JsValue> {
+        let limits = match &self.model {
+            LoadedModel::Language(model) => model.input_limits(),
+            LoadedModel::Embedding(model) => model.input_limits(),
+            LoadedModel::Image(_) => InputLimits::default(),
+        };
+        serde_wasm_bindgen::to_value(&limits).map_err(|cause| error!(Internal, "a model's limits: {cause}"))
+    }
+
     /// Starts one of the `Methods` of `backend.ts`, which lists the input, the events and the result of each.
     ///
-    /// It throws if the request is wrong, but for schemas and pictures, which are checked later. What `emit` throws
-    /// ends the call. `start_sandbox` is the function in `sandbox.ts`.
-    pub fn call(
-        &self,
-        method: &str,
-        input: &JsValue,
-        emit: Function,
-        signal: &JsValue,
-        start_sandbox: Function,
-    ) -> Result<Promise> {
+    /// What `emit` throws ends the call.
+    pub fn call(&self, method: &str, input: &JsValue, emit: Function, signal: &JsValue) -> Result<Promise> {
         let abort = Abort::new(signal)?;
-        let body = parse(&string("json", &property(input, "json"))?)?;
+        let body = parse(&property(input, "json").as_string().unwrap_or_default())?;
+        let names: Array = property(input, "optionNames").dyn_into().unwrap_or_default();
+        warn_of_unknown("a request", names.iter(), &["signal"]);
         let emit = move |event: JsValue| emit.call1(&JsValue::UNDEFINED, &event).map(drop).map_err(Error::foreign);
         let at_once = |result: JsValue| ready(Ok(result)).boxed_local();
         let task = match (&self.model, method) {
@@ -115,17 +130,18 @@ impl ModelHandle {
                     abort: abort.signal().clone(),
                     accepted: Box::new(move || accept(JsValue::NULL)),
                     sink: Box::new(move |chunk| emit(chunk.to_string().into())),
-                    start_sandbox: sandbox::starter(start_sandbox),
+                    start_sandbox: start_grammar_engine(),
                 })?;
                 task.map_ok(|()| JsValue::UNDEFINED).boxed_local()
             }
             (LoadedModel::Language(model), "tokenize") => {
-                at_once(Array::from(&Uint32Array::from(&model.tokenize(&body)?[..])).into())
+                model.tokenize(body)?.map_ok(|ids| Array::from(&Uint32Array::from(&ids[..])).into()).boxed_local()
             }
             (LoadedModel::Language(model), "detokenize") => at_once(model.detokenize(&body)?.into()),
             (LoadedModel::Language(model), "name") => at_once(model.name().into()),
             (LoadedModel::Embedding(model), "embeddings") => {
-                let task = model.submit(&body, abort.signal())?;
+                let task =
+                    model.submit(body, property(input, "texts").dyn_into().unwrap_or_default(), abort.signal())?;
                 async move { emit(task.await?.into()).map(|()| JsValue::UNDEFINED) }.boxed_local()
             }
             (LoadedModel::Embedding(model), "name") => at_once(model.name().into()),

@@ -89,7 +89,8 @@ impl RuntimeHandle {
 }
 
 fn read_options<T>(op: &str, options: &JsValue, read: impl FnOnce(&Options) -> Result<T>) -> Result<T> {
-    read(&Options::of(options)).map_err(|error| error.context(op))
+    let options = Options::of(options);
+    read(&options).inspect(|_| options.warn_of_unknown(op, &[])).map_err(|error| error.context(op))
 }
 
 fn is_truthy(options: &Options, key: &str) -> bool {

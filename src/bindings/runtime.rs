@@ -44,7 +44,9 @@ impl RuntimeHandle {
     pub async fn create(options: JsValue) -> Result<RuntimeHandle> {
         // Unlike other options, `null` is not absence here: it asks for a runtime without a device.
         let device = property(&options, "device");
-        let options = read_options(&Options::of(&options)).map_err(|error| error.context("createRuntime"))?;
+        let given = Options::of(&options);
+        let options = read_options(&given).map_err(|error| error.context("createRuntime"))?;
+        given.warn_of_unknown("createRuntime", &["device"]);
         if device.is_undefined() {
             return Runtime::with_new_device(options).await.map(Self);
         }
@@ -121,7 +123,7 @@ impl RuntimeHandle {
         serde_wasm_bindgen::to_value(&stats).map_err(|cause| error!(Internal, "stats: {cause}"))
     }
 
-    pub fn version() -> String {
+    pub fn version(&self) -> String {
         env!("CARGO_PKG_VERSION").into()
     }
 }
@@ -138,13 +140,21 @@ fn read_options(options: &Options) -> Result<RuntimeOptions> {
         Result::Ok(options.optional(key, "an integer from 1 to 2^32 - 1", read)?.unwrap_or(default))
     };
     let policies = [("dispose", LossPolicy::Dispose), ("keep", LossPolicy::Keep), ("recover", LossPolicy::Recover)];
-    // A budget is often computed, so a fraction and `Infinity` are fine.
-    let budget = options.number_where("memoryBudget", "a number of bytes", |bytes| bytes >= 0.0)?;
     Ok(RuntimeOptions {
         shape_cache_capacity: capacity("shapeCacheCapacity", defaults.shape_cache_capacity)?,
         plan_cache_capacity: capacity("planCacheCapacity", defaults.plan_cache_capacity)?,
         pipeline_cache_capacity: capacity("pipelineCacheCapacity", defaults.pipeline_cache_capacity)?,
         loss_policy: options.choice("deviceLost", &policies)?.unwrap_or(defaults.loss_policy),
-        memory_budget: budget.map(|bytes| bytes as u64),
+        memory_budget: read_memory_budget(options)?,
     })
+}
+
+/// iOS ends a tab that passes about 1.5 GB, and reports no lack of memory first. So there the default is a budget.
+pub(super) fn read_memory_budget(options: &Options) -> Result<Option<u64>> {
+    const IOS_BYTES: u64 = 1 << 30;
+    // A budget is often computed, so a fraction and `Infinity` are fine.
+    let given = options.number_where("memoryBudget", "a number of bytes", |bytes| bytes >= 0.0)?;
+    let agent = property(&property(&js_sys::global(), "navigator"), "userAgent").as_string().unwrap_or_default();
+    let is_ios = ["iPhone", "iPod", "iPad"].iter().any(|device| agent.contains(device));
+    Ok(given.map(|bytes| bytes as u64).or(is_ios.then_some(IOS_BYTES)))
 }

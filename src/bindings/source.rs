@@ -4,16 +4,20 @@ use js_sys::{Array, Function};
 use wasm_bindgen::prelude::*;
 use web_sys::{AbortSignal, Blob, Request};
 
-use crate::base::fields::Options;
-use crate::base::js_host::{describe, object, property};
+use super::runtime::read_memory_budget;
+use crate::base::fields::{Options, wrong};
+use crate::base::js_host::{MAX_NAME_UNITS, describe, object, property, string_within};
 use crate::base::{Error, Result, Signal};
 use crate::serve::{LoadRequest, LoadSettings};
 use crate::source::{Progress, Source, SourceOptions, is_url};
 use crate::weights::Quantize;
 use crate::{bail, ensure, error};
 
-/// `options` may be `undefined`. The request hears of its signal for as long as the [`Abort`] lives.
-pub fn load_request(source: &JsValue, options: &JsValue) -> Result<(LoadRequest, Abort)> {
+const MAX_FILES: f64 = 100_000.0;
+
+/// `options` may be `undefined`. The request hears of its signal for as long as the [`Abort`] lives. With the name of
+/// a `call`, unknown options get a warning.
+pub fn load_request(call: Option<&str>, source: &JsValue, options: &JsValue) -> Result<(LoadRequest, Abort)> {
     let valid = options.is_object() || options.is_null_or_undefined();
     ensure!(valid, InvalidArgument, "options: expected an object, found {}", describe(options));
     let options = Options::of(options);
@@ -23,6 +27,7 @@ pub fn load_request(source: &JsValue, options: &JsValue) -> Result<(LoadRequest,
         source: source_from_js(source)?,
         source_options: SourceOptions {
             cache: options.flag("cache")?.unwrap_or(true),
+            update: options.is_on("update")?,
             revision: options.string("revision")?,
             hub: options.string("hub")?.map(|hub| absolute_url("hub", &hub)).transpose()?,
             token: options.string("token")?,
@@ -30,10 +35,14 @@ pub fn load_request(source: &JsValue, options: &JsValue) -> Result<(LoadRequest,
         abort: abort.signal().clone(),
         settings: LoadSettings {
             quantize: options.choice("quantize", &Quantize::ALL.map(|quantize| (quantize.name(), quantize)))?,
+            memory_budget: read_memory_budget(&options)?,
             progress: callback.map(progress_from_js).unwrap_or_default(),
             ..LoadSettings::default()
         },
     };
+    if let Some(call) = call {
+        options.warn_of_unknown(call, &["runtime", "worker", "contextLength"]);
+    }
     Ok((request, abort))
 }
 
@@ -88,7 +97,8 @@ fn progress_from_js(callback: Function) -> Progress {
 }
 
 fn source_from_js(source: &JsValue) -> Result<Source> {
-    if let Some(text) = source.as_string().or_else(|| property(source, "href").as_string()) {
+    if let Some(text) = [source.clone(), property(source, "href")].into_iter().find(JsValue::is_string) {
+        let text = string_within(&text, MAX_NAME_UNITS).ok_or_else(|| wrong("source", "a shorter address", text))?;
         return Ok(if is_url(&text) { Source::Url(absolute_url("source", &text)?) } else { Source::Hub(text) });
     }
     if property(source, "getFileHandle").is_function() {
@@ -101,6 +111,8 @@ fn source_from_js(source: &JsValue) -> Result<Source> {
             describe(source)
         );
     }
+    let count = property(source, "length").as_f64().unwrap_or_default();
+    ensure!(count <= MAX_FILES, InvalidArgument, "source: expected at most {MAX_FILES} files, found {count}");
     let file = |file: JsValue| {
         let path = ["webkitRelativePath", "name"]
             .into_iter()

@@ -86,7 +86,8 @@ impl RuntimeHandle {
     /// `options` has `signal` and `onProgress`.
     pub fn fetch_tensor_cache(&self, url: &JsValue, on_gpu: bool, options: &JsValue) -> Result<Promise> {
         let url = absolute_url("fetchTensorCache: url", &string("fetchTensorCache: url", url)?)?;
-        let (LoadRequest { source, settings, .. }, abort) = load_request(&url.into(), options)?;
+        let (LoadRequest { source, settings, .. }, abort) =
+            load_request(Some("fetchTensorCache"), &url.into(), options)?;
         let runtime = self.runtime().clone();
         Ok(promise(async move {
             let folder = Checkpoint::open(source, SourceOptions { cache: false, ..SourceOptions::default() }).await?;

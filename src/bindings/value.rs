@@ -6,7 +6,7 @@ use std::rc::{Rc, Weak};
 use js_sys::{Array as JsArray, Function as JsFunction, Uint8Array};
 use wasm_bindgen::prelude::*;
 
-use super::argument::{ticket, ticket_number};
+use super::argument::{string, ticket, ticket_number};
 use crate::base::fields::wrong;
 use crate::base::js_host::{object, property};
 use crate::base::{Error, Result};
@@ -24,8 +24,8 @@ thread_local! {
 pub fn from_wire(store: &Rc<Store>, wire: &JsValue) -> Result<Value> {
     Ok(if let Some(number) = wire.as_f64() {
         Value::Number(number)
-    } else if let Some(text) = wire.as_string() {
-        Value::String(text.into())
+    } else if wire.is_string() {
+        Value::String(string("value", wire)?.into())
     } else if let Some(flag) = wire.as_bool() {
         Value::Bool(flag)
     } else if wire.is_undefined() {

@@ -12,8 +12,8 @@ use crate::base::fields::Fields;
 use crate::base::{Result, json};
 use crate::models::encoder::{Encoder, EncoderConfig};
 use crate::serve::{Lease, LoadSettings, ModelInfo, Resident};
-use crate::source::{Checkpoint, Part};
-use crate::text::{Tokenizer, TokenizerConfig};
+use crate::source::{Checkpoint, Part, Progress};
+use crate::text::{Tokenizer, TokenizerConfig, TokenizerFile};
 use crate::weights::{Quantize, budget};
 use crate::{bail, ensure};
 
@@ -35,14 +35,18 @@ impl EmbeddingModel {
             )
             .await
         };
-        let tokenizer = async {
-            Tokenizer::from_json(
-                &checkpoint.read("tokenizer.json").await?,
-                &TokenizerConfig::from_json(&tokenizer_config)?,
-            )
-        };
-        let (engine, tokenizer) = try_join!(engine, tokenizer)?;
+        let (engine, tokenizer) = try_join!(engine, read_tokenizer(checkpoint, &tokenizer_config))?;
         Ok(Self::new(EmbeddingText { name: checkpoint.name().into(), tokenizer, recipe, vocab_size }, engine))
+    }
+
+    /// Reads all that [`load`](Self::load) does, and keeps none of it.
+    pub async fn download(checkpoint: &Checkpoint, progress: &Progress) -> Result<()> {
+        let (config, tokenizer_config) =
+            (read_config(checkpoint).await?, read_object(checkpoint, TOKENIZER_CONFIG).await?);
+        read_recipe(checkpoint, &config, &tokenizer_config).await?;
+        let (tensors, _) = checkpoint.tensors(Part::MODEL).await?;
+        let weights = budget::measure(&tensors, None, &|weights| Encoder::new(&config, weights).map(drop))?;
+        try_join!(weights.download(progress), read_tokenizer(checkpoint, &tokenizer_config)).map(drop)
     }
 
     /// Reads the config and the headers alone.
@@ -51,6 +55,10 @@ impl EmbeddingModel {
         let weights = budget::measure(&tensors, quantize, &|weights| Encoder::new(&config, weights).map(drop))?;
         Ok(ModelInfo::new(&config.architecture, &[weights], checkpoint.is_cached()))
     }
+}
+
+async fn read_tokenizer(checkpoint: &Checkpoint, config: &Value) -> Result<Tokenizer> {
+    TokenizerFile::read(checkpoint, "tokenizer.json").await?.tokenizer(&TokenizerConfig::from_json(config)?)
 }
 
 async fn read_config(checkpoint: &Checkpoint) -> Result<EncoderConfig> {

@@ -2,14 +2,15 @@
 
 use std::rc::Rc;
 
+use js_sys::Array;
 use serde_json::Value;
 
 use super::recipe::Recipe;
 use super::request::EmbeddingRequest;
 use super::session::EmbeddingSession;
 use crate::base::{Result, Signal};
-use crate::serve::{Host, ModelKind, Resident, Task};
-use crate::text::Tokenizer;
+use crate::serve::{Host, InputLimits, ModelKind, Resident, Task};
+use crate::text::{MAX_TEXT_BYTES, Tokenizer};
 
 /// All that a request needs of a checkpoint besides its weights.
 pub(super) struct EmbeddingText {
@@ -30,11 +31,15 @@ impl EmbeddingModel {
         Self { text: Rc::new(text), host: Host::new(ModelKind::Embedding, engine) }
     }
 
-    /// Checks a request and gives it a place in line. The task gives the response as JSON text.
-    pub fn submit(&self, body: &Value, abort: &Signal) -> Result<Task<String>> {
+    /// Gives a request a place in line. The task checks it, and gives the response as JSON text.
+    ///
+    /// The texts of its `input` are empty in `body`, and stand at the same places in `texts`: most of a long one is
+    /// cut off, and need never be copied.
+    pub fn submit(&self, body: Value, texts: Array, abort: &Signal) -> Result<Task<String>> {
         self.host.submit(abort, |mut ticket| {
-            let (request, text) = (EmbeddingRequest::read(body, &self.text)?, self.text.clone());
+            let text = self.text.clone();
             Ok(Box::pin(async move {
+                let request = EmbeddingRequest::read(&body, &texts, &text).await?;
                 let pool = |states: &[f32]| text.recipe.finish(states, request.dimensions);
                 // After a loss it goes on with the inputs that have no embedding yet.
                 let embed = async |session: &mut EmbeddingSession, embeddings: &mut Vec<_>| {
@@ -45,6 +50,10 @@ impl EmbeddingModel {
                 request.to_response(&text.name, embeddings)
             }))
         })
+    }
+
+    pub fn input_limits(&self) -> InputLimits {
+        InputLimits { tokens: self.text.recipe.max_length, characters: MAX_TEXT_BYTES }
     }
 
     /// What responses give as their `model`.

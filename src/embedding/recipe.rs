@@ -108,10 +108,11 @@ impl Recipe {
         if self.lower_case { text.chars().flat_map(char::to_lowercase).collect() } else { text }
     }
 
-    /// The embedding of `states [tokens, hidden]`. One that a request cuts to fewer `dimensions` is normalised again.
-    pub fn finish(&self, states: &[f32], dimensions: u32) -> Vec<f32> {
+    /// The embedding of `states [tokens, hidden]`. One that a request cuts to its `dimensions` is normalised after that,
+    /// and one that the repository's `truncate_dim` alone cuts before, as sentence-transformers does.
+    pub fn finish(&self, states: &[f32], dimensions: Option<u32>) -> Vec<f32> {
         let mut vector: Vec<f32> = self.poolings.iter().flat_map(|mode| mode.apply(states, self.hidden_size)).collect();
-        if dimensions < self.dimensions {
+        if let Some(dimensions) = dimensions {
             vector.truncate(dimensions as usize);
         }
         if self.normalizes {

@@ -1,14 +1,16 @@
 //! OpenAI's request for embeddings, and its response.
 
 use base64::Engine;
+use js_sys::{Array, JsString};
 use serde::Serialize;
 use serde_json::Value;
+use wasm_bindgen::{JsCast, JsValue};
 
 use super::model::EmbeddingText;
 use crate::base::Result;
 use crate::base::fields::{Fields, wrong};
+use crate::base::pause::Pause;
 use crate::language::token_ids;
-use crate::text::MAX_TEXT_BYTES;
 use crate::{bail, ensure, error};
 
 const MAX_INPUTS: usize = 2048;
@@ -16,7 +18,7 @@ const MAX_INPUTS: usize = 2048;
 pub struct EmbeddingRequest {
     /// Each has from 1 to the recipe's `max_length` tokens, all in the vocabulary.
     pub inputs: Vec<Vec<u32>>,
-    pub dimensions: u32,
+    pub dimensions: Option<u32>,
     base64: bool,
 }
 
@@ -49,11 +51,11 @@ struct EmbeddingUsage {
 }
 
 impl EmbeddingRequest {
-    pub fn read(body: &Value, model: &EmbeddingText) -> Result<Self> {
+    pub async fn read(body: &Value, texts: &Array, model: &EmbeddingText) -> Result<Self> {
         let fields = Fields::of_argument("", body)?;
         fields.string("model")?;
         fields.string("user")?;
-        let dimensions = fields.count("dimensions", 1..=model.recipe.dimensions)?.unwrap_or(model.recipe.dimensions);
+        let dimensions = fields.count("dimensions", 1..=model.recipe.dimensions)?;
         let is_base64 = |format: &Value| (format == "float" || format == "base64").then(|| format == "base64");
         let base64 = fields.optional("encoding_format", "float or base64", is_base64)?.unwrap_or(false);
         let input = fields.get("input").unwrap_or(&Value::Null);
@@ -66,10 +68,14 @@ impl EmbeddingRequest {
                     InvalidArgument,
                     "input: expected at most {MAX_INPUTS} items, found {count}"
                 );
-                let read = |(index, one)| tokens(&format!("input[{index}]"), one, model);
-                list.iter().enumerate().map(read).collect::<Result<_>>()?
+                let (mut inputs, mut pause) = (Vec::new(), Pause::start());
+                for (one, index) in list.iter().zip(0..) {
+                    inputs.push(tokens(&format!("input[{index}]"), one, texts.get(index), model).await?);
+                    pause.if_due().await;
+                }
+                inputs
             }
-            one => vec![tokens("input", one, model)?],
+            one => vec![tokens("input", one, texts.get(0), model).await?],
         };
         Ok(Self { inputs, dimensions, base64 })
     }
@@ -96,24 +102,28 @@ impl EmbeddingRequest {
 }
 
 /// A text is cut to fit. Token ids are used as they are.
-fn tokens(path: &str, input: &Value, model: &EmbeddingText) -> Result<Vec<u32>> {
+async fn tokens(path: &str, input: &Value, text: JsValue, model: &EmbeddingText) -> Result<Vec<u32>> {
     let EmbeddingText { recipe, tokenizer, vocab_size, .. } = model;
     let most = recipe.max_length as usize;
     let ids = match input {
-        Value::String(text) => {
-            let bytes = text.len();
-            ensure!(
-                bytes <= MAX_TEXT_BYTES,
-                ContextOverflow,
-                "{path}: expected at most {MAX_TEXT_BYTES} bytes, found {bytes}"
-            );
-            tokenizer.encode_cut(&recipe.prepare(text), most).map_err(|error| error.context(path))?
+        Value::String(written) => {
+            let text = text.dyn_into::<JsString>().unwrap_or_else(|_| written.as_str().into());
+            let start_of = |units: usize| {
+                let units = u32::try_from(units).unwrap_or(u32::MAX).min(text.length());
+                (recipe.prepare(&String::from(text.slice(0, units))), units == text.length())
+            };
+            tokenizer.encode_cut(start_of, most).await.map_err(|error| error.context(path))?
         }
         Value::Array(_) => token_ids(path, input)?,
         other => return Err(wrong(path, "a string or a list of token ids", other)),
     };
     ensure!(!ids.is_empty(), InvalidArgument, "{path}: expected at least one token, found none");
-    ensure!(ids.len() <= most, ContextOverflow, "{path}: expected at most {most} tokens, found {}", ids.len());
+    ensure!(
+        ids.len() <= most,
+        ContextOverflow,
+        "{path}: expected at most {most} tokens, the maximum context length, found {}",
+        ids.len()
+    );
     match ids.iter().find(|id| *id >= vocab_size) {
         Some(id) => bail!(InvalidArgument, "{path}: expected token ids below {vocab_size}, found {id}"),
         None => Ok(ids),

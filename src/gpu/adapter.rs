@@ -47,9 +47,15 @@ impl Capabilities {
         let sizes = (number("subgroupMinSize").unwrap_or(4), number("subgroupMaxSize").unwrap_or(128));
         // Byte offsets in kernels have 32 bits, and some drivers treat them as signed.
         let max_binding = limits.max_storage_buffer_binding_size().min(limits.max_buffer_size()).min(i32::MAX.into());
+        // The kernels number their subgroups with this built-in value, which came to WGSL after the feature.
+        let language = property(&property(&property(&js_sys::global(), "navigator"), "gpu"), "wgslLanguageFeatures");
+        let has_subgroups = features.has(SUBGROUPS)
+            && language.is_object()
+            && Array::from(&language).includes(&"subgroup_id".into(), 0);
         Self {
-            subgroups: features.has(SUBGROUPS).then_some(sizes),
-            subgroup_matrices: [SUBGROUP_MATRICES, F16, SUBGROUPS].iter().all(|name| features.has(name))
+            subgroups: has_subgroups.then_some(sizes),
+            subgroup_matrices: has_subgroups
+                && [SUBGROUP_MATRICES, F16].iter().all(|name| features.has(name))
                 && offers_f16_tiles(&info),
             software: property(&info, "isFallbackAdapter").is_truthy(),
             max_binding_bytes: max_binding as u64 & !15,

@@ -12,6 +12,7 @@ use super::batch::Batch;
 use super::check::{Check, scoped};
 use super::device::Device;
 use crate::base::js_host::{describe, object};
+use crate::base::package::EndOnTrap;
 use crate::base::{Code, Result};
 use crate::{ensure, error};
 
@@ -68,7 +69,7 @@ impl Buffer {
         })?;
         let id = device.0.last_buffer.get() + 1;
         device.0.last_buffer.set(id);
-        device.0.buffers.borrow_mut().insert(id, (raw.clone(), size));
+        device.0.buffers.borrow_mut().insert(id, (raw.clone(), size, EndOnTrap::new(&raw, "destroy")));
         Ok(Self(Rc::new(Allocation { device: device.clone(), raw, id, size, checks: RefCell::new(vec![check]) })))
     }
 

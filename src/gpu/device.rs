@@ -13,6 +13,7 @@ use super::adapter::{Capabilities, RawDevice, adapter_name};
 use super::ledger::Ledger;
 use super::pipeline::{Compiling, Shader};
 use crate::base::js_host::{describe, property, sleep};
+use crate::base::package::EndOnTrap;
 use crate::base::{Error, Result, Signal};
 use crate::object::Lru;
 use crate::{bail, error};
@@ -36,12 +37,13 @@ pub(super) struct DeviceState {
     pub queue: GpuQueue,
     pub pipelines: RefCell<Lru<Rc<Shader>, Compiling>>,
     /// Every living buffer with its size, so that closing frees them whoever still holds one.
-    pub buffers: RefCell<BTreeMap<u64, (GpuBuffer, u64)>>,
+    pub buffers: RefCell<BTreeMap<u64, (GpuBuffer, u64, EndOnTrap)>>,
     pub last_buffer: Cell<u64>,
     capabilities: Cell<Capabilities>,
     ledger: Rc<Ledger>,
     closed: Signal,
-    owned: bool,
+    /// Absent if the device is the app's.
+    owned: RefCell<Option<EndOnTrap>>,
 }
 
 impl Device {
@@ -63,9 +65,9 @@ impl Device {
             last_buffer: Cell::new(0),
             capabilities: Cell::new(Capabilities::of(&raw)),
             closed: Signal::default(),
+            owned: RefCell::new(owned.then(|| EndOnTrap::new(&raw, "destroy"))),
             raw,
             ledger,
-            owned,
         }));
         let (state, closed) = (Rc::downgrade(&device.0), device.0.closed.clone());
         spawn_local(async move {
@@ -147,7 +149,7 @@ impl PartialEq for Device {
 impl DeviceState {
     pub fn free(&self, buffer: u64) {
         let entry = self.buffers.borrow_mut().remove(&buffer);
-        if let Some((raw, bytes)) = entry {
+        if let Some((raw, bytes, _)) = entry {
             raw.destroy();
             self.ledger.give_back(bytes);
         }
@@ -161,7 +163,7 @@ impl DeviceState {
         self.pipelines.borrow_mut().clear();
         let living: Vec<u64> = self.buffers.borrow().keys().copied().collect();
         living.into_iter().for_each(|buffer| self.free(buffer));
-        if self.owned {
+        if self.owned.take().is_some() {
             self.raw.destroy();
         }
     }

@@ -70,15 +70,25 @@ impl Pipeline {
 
 impl Device {
     /// Starts to compile at once, beside other compilations, unless the cache has the shader.
+    ///
+    /// A compiler may fail for a passing reason, such as a lack of memory. So a failure in the cache is tried again.
     pub fn compile(&self, shader: &Rc<Shader>) -> impl Future<Output = Result<Pipeline>> + use<> {
         let cached = self.0.pipelines.borrow_mut().get(shader);
-        let compiling =
-            cached.unwrap_or_else(|| self.cache_pipeline(shader, compile_in_background(self.raw(), shader)));
-        let closed = self.closed().clone();
+        let is_old = cached.is_some();
+        let (device, shader) = (self.clone(), shader.clone());
+        let start = move |device: &Self| device.cache_pipeline(&shader, compile_in_background(device.raw(), &shader));
+        let compiling = cached.unwrap_or_else(|| start(self));
         async move {
-            let pipeline = closed.race(compiling).await?;
-            closed.race(pipeline.check()).await?;
-            Ok(pipeline)
+            let finish = |compiling: Compiling| {
+                device.closed().race(async {
+                    let pipeline = compiling.await?;
+                    pipeline.check().await.map(|()| pipeline)
+                })
+            };
+            match finish(compiling).await {
+                Err(error) if is_old && error.code == Code::KernelCompile => finish(start(&device)).await,
+                outcome => outcome,
+            }
         }
     }
 
@@ -86,8 +96,10 @@ impl Device {
     pub fn compile_now(&self, shader: &Rc<Shader>) -> Result<Pipeline> {
         self.closed().check()?;
         let cached = self.0.pipelines.borrow_mut().get(shader);
-        if let Some(pipeline) = cached.and_then(FutureExt::now_or_never) {
-            return pipeline;
+        if let Some(Ok(pipeline)) = cached.and_then(FutureExt::now_or_never)
+            && !matches!(pipeline.check().now_or_never(), Some(Err(_)))
+        {
+            return Ok(pipeline);
         }
         let pipeline = compile_in_order(self.raw(), shader)?;
         drop(self.cache_pipeline(shader, ready(Ok(pipeline.clone()))));

@@ -18,14 +18,12 @@ use super::spec::ImageSpec;
 use crate::base::{Result, Signal};
 use crate::media::{Bitmap, Size};
 use crate::serve::{Host, Lease, LoadSettings, ModelInfo, ModelKind, Resident, Task};
-use crate::source::Checkpoint;
+use crate::source::{Checkpoint, Progress};
 use crate::weights::Quantize;
 use crate::{ensure, error};
 
 /// The latents also live in wasm memory. The published model has 2^21 at 2048 pixels a side.
 const MAX_LATENTS: u64 = 1 << 26;
-
-const MAX_REFERENCES: usize = 4;
 
 /// A request as it arrives.
 pub struct ImageCall {
@@ -61,6 +59,16 @@ impl ImageModel {
         Ok(Self { spec, prompts, host: Host::new(ModelKind::Image, engine) })
     }
 
+    /// Reads all that [`load`](Self::load) does, and keeps none of it.
+    pub async fn download(checkpoint: &Checkpoint, progress: &Progress) -> Result<()> {
+        let spec = ImageSpec::read(checkpoint, None).await?;
+        PromptReader::read(checkpoint, spec.text.vocab_size).await?;
+        for (weights, progress) in spec.measure()?.into_iter().zip(spec.share_progress(progress)?) {
+            weights.download(&progress).await?;
+        }
+        Ok(())
+    }
+
     /// Reads the configs and the headers alone.
     pub async fn inspect(checkpoint: &Checkpoint, quantize: Option<Quantize>) -> Result<ModelInfo> {
         ImageSpec::read(checkpoint, quantize).await?.describe(checkpoint.is_cached())
@@ -70,12 +78,6 @@ impl ImageModel {
     pub fn submit(&self, call: ImageCall, abort: &Signal) -> Result<Task<Image>> {
         self.host.submit(abort, |mut ticket| {
             let request = ImageRequest::read(&call.body, self.spec.rules, call.random_seed)?;
-            let count = call.references.len();
-            ensure!(
-                count <= MAX_REFERENCES,
-                InvalidArgument,
-                "images: expected at most {MAX_REFERENCES}, found {count}"
-            );
             let (spec, prompts) = (self.spec.clone(), self.prompts.clone());
             Ok(Box::pin(async move {
                 let mut job = prepare(&spec, &prompts, &request, call).await?;
@@ -103,9 +105,9 @@ async fn prepare(spec: &ImageSpec, reader: &PromptReader, request: &ImageRequest
         references: references.iter().map(|reference| grid(reference.size)).collect(),
     };
 
-    let mut prompts = vec![(reader.tokens(&request.prompt, layout.text)?, request.guidance.unwrap_or(1.0))];
+    let mut prompts = vec![(reader.tokens(&request.prompt, layout.text).await?, request.guidance.unwrap_or(1.0))];
     if let Some(guidance) = request.guidance {
-        prompts.push((reader.tokens("", layout.text)?, 1.0 - guidance));
+        prompts.push((reader.tokens("", layout.text).await?, 1.0 - guidance));
     }
     let (channels, tokens) = (spec.transformer.channels, layout.output.area());
     ensure!(

@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 
 use crate::base::{Result, json};
 use crate::source::Checkpoint;
-use crate::text::{ChatTemplate, Conversation, Tokenizer, TokenizerConfig};
+use crate::text::{ChatTemplate, Conversation, Tokenizer, TokenizerConfig, TokenizerFile};
 use crate::{ensure, error};
 
 /// More text than the most tokens can spell. What follows is not tokenized.
@@ -36,34 +36,39 @@ pub struct PromptReader {
 impl PromptReader {
     pub async fn read(checkpoint: &Checkpoint, vocab_size: u32) -> Result<Self> {
         const CONFIG: &str = "tokenizer/tokenizer_config.json";
-        let (tokenizer, config, template) = try_join!(
-            checkpoint.read("tokenizer/tokenizer.json"),
+        let (file, config, template) = try_join!(
+            TokenizerFile::read(checkpoint, "tokenizer/tokenizer.json"),
             checkpoint.read(CONFIG),
             checkpoint.read_optional("tokenizer/chat_template.jinja"),
         )?;
         let mut config = TokenizerConfig::from_json(&json::parse::<Value>(CONFIG, &config)?)?;
         if let Some(source) = template {
-            config.set_default_template(&String::from_utf8_lossy(&source));
+            config.set_template("default", &String::from_utf8_lossy(&source));
         }
-        let tokenizer = Tokenizer::from_json(&tokenizer, &config)?;
-        let padding = config.special_token("pad_token").and_then(|token| tokenizer.token_id(token));
+        let tokenizer = file.tokenizer(&config)?;
+        let padding = config.special_token("pad_token").map(|token| tokenizer.token_id(token)).transpose()?.flatten();
         let padding =
             padding.ok_or_else(|| error!(InvalidModel, "{CONFIG}: expected a known pad_token, found none"))?;
-        let reader = Self { tokenizer, template: ChatTemplate::new(&config)?, padding, vocab_size };
+        let reader = Self { tokenizer, template: ChatTemplate::new(&file.engine, &config), padding, vocab_size };
         // A template that fails should do so before the weights are fetched.
-        reader.tokens("", 1).map(|_| reader)
+        reader.tokens("", 1).await.map(|_| reader)
     }
 
-    /// One turn of a user, cut or padded to `length`.
-    pub fn tokens(&self, prompt: &str, length: u32) -> Result<PromptTokens> {
-        let content: String = prompt.chars().take(MAX_CHARACTERS).collect();
-        let text = self.template.render(&Conversation {
-            messages: &[json!({"role": "user", "content": content})],
-            tools: None,
-            variables: &Map::from_iter([("enable_thinking".into(), false.into())]),
-            local_time: 0,
-        })?;
-        let mut ids = self.tokenizer.encode_input(&text)?;
+    /// One turn of a user, cut or padded to `length`. Control tokens in it stay text.
+    pub async fn tokens(&self, prompt: &str, length: u32) -> Result<PromptTokens> {
+        let mut content: String = prompt.chars().take(MAX_CHARACTERS).collect();
+        let render = |content: &str| {
+            self.template.render(&Conversation {
+                messages: &[json!({"role": "user", "content": content})],
+                tools: None,
+                variables: &Map::from_iter([("enable_thinking".into(), false.into())]),
+                local_time: 0,
+            })
+        };
+        let unmarked = render(&content)?;
+        let marker = self.tokenizer.protect(vec![&mut content], &unmarked)?;
+        let encoded = self.tokenizer.encode_start(&render(&content)?, length as usize, marker).await?;
+        let mut ids = self.tokenizer.surround(&encoded.ids);
         let used = length.min(ids.len() as u32);
         ids.resize(length as usize, self.padding);
         let (last, known) = (ids.iter().copied().max().unwrap_or(0), self.vocab_size);

@@ -1,15 +1,13 @@
 //! Brings a reference image to a size that the model takes, as diffusers does.
 
 use crate::base::Result;
-use crate::base::js_host::{now, sleep};
+use crate::base::pause::Pause;
 use crate::ensure;
 use crate::media::{Bitmap, Resampler, Size};
 
 const MIN_SIDE: u32 = 64;
 const MAX_ASPECT: u32 = 8;
 const MAX_AREA: f64 = 1024.0 * 1024.0;
-/// How long to compute before the page gets a turn.
-const SLICE_MS: f64 = 30.0;
 
 pub struct Reference {
     pub size: Size,
@@ -35,7 +33,7 @@ impl Reference {
         let (left, top) = ((reduced.width - size.width) / 2, (reduced.height - size.height) / 2);
         let (across, down) = (Resampler::new(full.width, reduced.width), Resampler::new(full.height, reduced.height));
 
-        let mut pause = Pause(now());
+        let mut pause = Pause::start();
         let mut narrow = Vec::with_capacity((size.width * full.height) as usize);
         for y in 0..full.height {
             let row = rgba.subarray(4 * y * full.width, 4 * (y + 1) * full.width).to_vec();
@@ -62,16 +60,4 @@ fn over_white(&[red, green, blue, alpha]: &[u8; 4]) -> [u8; 3] {
         return [red, green, blue];
     }
     [red, green, blue].map(|colour| 255 - ((u32::from(255 - colour) * u32::from(alpha) + 127) / 255) as u8)
-}
-
-/// When the page last had a turn.
-struct Pause(f64);
-
-impl Pause {
-    async fn if_due(&mut self) {
-        if now() - self.0 > SLICE_MS {
-            sleep(0.0).await;
-            self.0 = now();
-        }
-    }
 }

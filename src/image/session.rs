@@ -113,6 +113,17 @@ impl Session for ImageSession {
 impl ImageSession {
     /// Takes `job` from where it stands to its RGBA bytes.
     pub async fn run(&mut self, job: &ImageJob) -> Result<Uint8Array> {
+        /// Frees the working memory of a large image, however its job ends.
+        struct Trim<'a>(&'a mut ImageSession);
+        impl Drop for Trim<'_> {
+            fn drop(&mut self) {
+                self.0.denoiser.take_if(|denoiser| denoiser.layout.output.area() > MAX_KEPT_TOKENS);
+            }
+        }
+        Trim(self).0.run_stages(job).await
+    }
+
+    async fn run_stages(&mut self, job: &ImageJob) -> Result<Uint8Array> {
         self.denoiser.take_if(|denoiser| denoiser.layout != job.layout);
         if !job.steps_left().is_empty() {
             let (mut prompts, mut references) = (Vec::new(), Vec::new());
@@ -126,9 +137,7 @@ impl ImageSession {
             let denoise = async |session: &mut Self| session.denoise(job, &prompts, &references).await;
             self.with_room(Some(Holding::Transformer), denoise).await?;
         }
-        let pixels = self.with_room(None, async |session| session.decode(job).await).await;
-        self.denoiser.take_if(|denoiser| denoiser.layout.output.area() > MAX_KEPT_TOKENS);
-        pixels
+        self.with_room(None, async |session| session.decode(job).await).await
     }
 
     /// Runs `work`. Each time that memory runs out, it gives up one more holding but `needed`, and tries again.

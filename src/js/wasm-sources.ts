@@ -1,9 +1,11 @@
 // Where the package's wasm modules are.
 
-import { importParts as importCore } from './generated/embedded.js';
+import { importParts as importMain } from './generated/embedded.js';
 import { importParts as importGrammar } from './generated/grammar/embedded.js';
+import { importParts as importRuntime } from './generated/runtime/embedded.js';
+import { importParts as importText } from './generated/text/embedded.js';
 
-export type WasmName = 'core' | 'grammar';
+export type WasmName = 'main' | 'runtime' | 'text' | 'grammar';
 
 export interface WasmSource {
   /** The file's URL. */
@@ -14,6 +16,8 @@ export interface WasmSource {
 
 // Bundlers that copy assets look for exactly this form of `new URL`.
 export const WASM_SOURCES: Record<WasmName, WasmSource> = {
-  core: { locate: () => new URL('./generated/holdfast_bg.wasm', import.meta.url), importParts: importCore },
+  main: { locate: () => new URL('./generated/holdfast_bg.wasm', import.meta.url), importParts: importMain },
+  runtime: { locate: () => new URL('./generated/runtime/runtime.wasm', import.meta.url), importParts: importRuntime },
+  text: { locate: () => new URL('./generated/text/text.wasm', import.meta.url), importParts: importText },
   grammar: { locate: () => new URL('./generated/grammar/grammar.wasm', import.meta.url), importParts: importGrammar },
 };

@@ -1,19 +1,34 @@
-// Starts the wasm module on first use. The rest of the package reaches the generated bindings through this file.
+// Starts the main wasm instance on first use, and a fresh one after a trap. The rest of the package reaches the
+// generated bindings through this file.
 
-import { HoldfastError } from './errors.js';
-import * as wasm from './generated/holdfast.js';
-import { loadWasmFile, onFirstUse } from './wasm-file.js';
+import type { HoldfastError } from './errors.js';
+import type { Bindings } from './generated/glue.js';
+import { Instance, type MainModule } from './instance.js';
 
-export { wasm };
+export type * as wasm from './generated/holdfast.js';
 
-/** Resolves to the bindings once they can be called. After a failure the next call tries again. */
-export const startWasm = /* @__PURE__ */ onFirstUse(async (): Promise<typeof wasm> => {
-  const bytes = await loadWasmFile('core');
-  try {
-    await wasm.default({ module_or_path: bytes });
-  } catch (cause) {
-    throw new HoldfastError('internal', `could not start Holdfast's wasm: ${String(cause)}`, { cause });
-  }
-  wasm.setup(HoldfastError);
-  return wasm;
-});
+let current: Promise<Instance> | undefined;
+let trapListener: ((error: HoldfastError) => void) | undefined;
+
+/**
+ * Resolves to the bindings once they can be called: all of them, or for `runtime` those of the object runtime. After a
+ * failure or a trap, the next call starts anew.
+ */
+export async function startWasm(needed: MainModule = 'main'): Promise<Bindings> {
+  const starting = (current ??= Instance.start(needed, forget).catch((error: unknown) => {
+    current = undefined;
+    throw error;
+  }));
+  const instance = await starting;
+  if (needed === 'main') await instance.addModels();
+  return current === starting ? instance.bindings : startWasm(needed);
+}
+
+export function onTrap(listener: (error: HoldfastError) => void): void {
+  trapListener = listener;
+}
+
+function forget(error: HoldfastError): void {
+  current = undefined;
+  trapListener?.(error);
+}

@@ -3,13 +3,14 @@
 use futures::try_join;
 use serde_json::Value;
 
-use super::model_text::{ModelText, TextFiles};
+use super::model_text::{ModelText, TEMPLATE, TOOL_TEMPLATE, TextFiles};
+use crate::base::bytes::Bytes;
 use crate::base::fields::Fields;
 use crate::base::{Result, json};
 use crate::error;
 use crate::models::decoder::{DecoderConfig, read_gguf};
 use crate::source::{Checkpoint, GgufHeader, Part, TensorIndex};
-use crate::text::GgufText;
+use crate::text::{GgufText, TokenizerFile, load_engine};
 
 const CONFIG: &str = "config.json";
 
@@ -52,31 +53,36 @@ impl TextSource {
         match self {
             Self::Files(config) => read_files(checkpoint, &config).await,
             Self::Embedded(GgufHeader { path, metadata }) => {
-                let text = GgufText::read(&path, &metadata)?;
+                let (engine, text) = (load_engine().await?, GgufText::read(&path, &metadata)?);
                 let files = TextFiles {
-                    tokenizer_json: &text.tokenizer,
                     tokenizer_config: Some(&text.tokenizer_config),
                     generation_config: Some(&text.generation_config),
                     ..TextFiles::default()
                 };
-                ModelText::from_files(files).map_err(|error| error.context(path))
+                let text = ModelText::from_files(&engine, Bytes::Wasm(&text.tokenizer), files);
+                text.map(ModelText::with_start_token_in_chats).map_err(|error| error.context(path))
             }
         }
     }
 }
 
 async fn read_files(checkpoint: &Checkpoint, config: &[u8]) -> Result<ModelText> {
-    let (tokenizer_json, tokenizer_config, template, generation_config) = try_join!(
-        checkpoint.read("tokenizer.json"),
+    let (tokenizer, tokenizer_config, template, tool_template, generation_config) = try_join!(
+        TokenizerFile::read(checkpoint, "tokenizer.json"),
         checkpoint.read_optional("tokenizer_config.json"),
-        checkpoint.read_optional("chat_template.jinja"),
+        checkpoint.read_optional(TEMPLATE),
+        checkpoint.read_if_known(TOOL_TEMPLATE),
         checkpoint.read_optional("generation_config.json"),
     )?;
-    ModelText::from_files(TextFiles {
-        tokenizer_json: &tokenizer_json,
-        tokenizer_config: tokenizer_config.as_deref(),
-        chat_template_jinja: template.as_deref(),
-        generation_config: generation_config.as_deref(),
-        config: Some(config),
-    })
+    ModelText::from_files(
+        &tokenizer.engine,
+        tokenizer.bytes(),
+        TextFiles {
+            tokenizer_config: tokenizer_config.as_deref(),
+            chat_template_jinja: template.as_deref(),
+            tool_template_jinja: tool_template.as_deref(),
+            generation_config: generation_config.as_deref(),
+            config: Some(config),
+        },
+    )
 }

@@ -12,7 +12,7 @@ use crate::base::Result;
 use crate::ensure;
 use crate::models::decoder::{Decoder, DecoderConfig, LanguageHead};
 use crate::serve::{Lease, LoadSettings, ModelInfo, Resident};
-use crate::source::Checkpoint;
+use crate::source::{Checkpoint, Progress};
 use crate::weights::{Quantize, WeightLoader, budget};
 
 /// A model that cannot hold the keys and values of this many tokens is not worth its download.
@@ -29,6 +29,13 @@ impl LanguageModel<Resident<LanguageSession>> {
         let spec = Rc::new(LanguageSpec { config, tensors, context_length, quantize: settings.quantize });
         let (engine, text) = try_join!(Resident::load(runtime, spec, &settings.progress), text.read(checkpoint))?;
         Ok(Self::new(checkpoint.name(), text, engine))
+    }
+
+    /// Reads all that [`load`](Self::load) does, and keeps none of it.
+    pub async fn download(checkpoint: &Checkpoint, progress: &Progress) -> Result<()> {
+        let LanguageFiles { config, tensors, text } = LanguageFiles::read(checkpoint).await?;
+        let weights = budget::measure(&tensors, None, &|weights| declare(&config, weights))?;
+        try_join!(weights.download(progress), text.read(checkpoint)).map(drop)
     }
 
     /// Reads the config and the headers alone.

@@ -13,10 +13,13 @@ use super::openai::request::{Arrival, CompletionRequest, Endpoint, Limits};
 use super::openai::response::{CompletionResponse, Sink, Usage};
 use crate::base::fields::wrong;
 use crate::base::{Result, Signal};
-use crate::serve::{Host, ModelKind, Task};
+use crate::serve::{Host, InputLimits, ModelKind, Task};
+use crate::text::MAX_TEXT_BYTES;
 
 /// Separates the seeds of a prompt's choices. It is not 1, so that requests with neighbouring seeds share no choice.
 const SEED_STRIDE: u64 = 0x9e37_79b9_7f4a_7c15;
+/// A prompt of this length is always tokenized, since a template or a normalizer may drop some of it.
+const MIN_PROMPT_CHARACTERS: usize = 1 << 16;
 
 /// A request as it arrives.
 pub struct LanguageCall {
@@ -49,14 +52,15 @@ impl<E: Engine + 'static> LanguageModel<E> {
         }
     }
 
-    /// Checks a request and gives it a place in line. The task runs it to its end, whether or not anyone reads what
+    /// Gives a request a place in line. The task checks it and runs it to its end, whether or not anyone reads what
     /// the sink receives.
     pub fn submit(&self, call: LanguageCall) -> Result<Task<()>> {
         let LanguageCall { endpoint, body, arrival, abort, accepted, sink, start_sandbox } = call;
         self.host.submit(&abort, |mut ticket| {
-            let request = CompletionRequest::read(endpoint, &body, &self.text, self.limits, arrival)?;
-            let (name, text) = (self.name.clone(), self.text.clone());
+            let (name, text, limits) = (self.name.clone(), self.text.clone(), self.limits);
             Ok(Box::pin(async move {
+                let request = CompletionRequest::read(endpoint, &body, &text, limits, arrival).await?;
+                drop(body);
                 if let Some(grammar) = &request.grammar {
                     guide::check(grammar, &start_sandbox).await?;
                 }
@@ -72,9 +76,20 @@ impl<E: Engine + 'static> LanguageModel<E> {
         &self.name
     }
 
-    pub fn tokenize(&self, text: &Value) -> Result<Vec<u32>> {
-        self.host.check()?;
-        self.text.tokenizer.encode(text.as_str().ok_or_else(|| wrong("text", "a string", text))?)
+    /// The largest prompt that may fit, by which the package refuses a larger one before it copies it.
+    pub fn input_limits(&self) -> InputLimits {
+        let tokens = self.limits.context_length;
+        let spelled = (tokens as usize).saturating_mul(self.text.tokenizer.longest_token_bytes());
+        InputLimits { tokens, characters: spelled.clamp(MIN_PROMPT_CHARACTERS, MAX_TEXT_BYTES) }
+    }
+
+    /// It does not wait for running requests.
+    pub fn tokenize(&self, text: Value) -> Result<Task<Vec<u32>>> {
+        let model = self.text.clone();
+        self.host.submit(&Signal::default(), |_ticket| {
+            let Value::String(text) = text else { return Err(wrong("text", "a string", &text)) };
+            Ok(Box::pin(async move { model.tokenizer.encode(&text).await }))
+        })
     }
 
     pub fn detokenize(&self, ids: &Value) -> Result<String> {

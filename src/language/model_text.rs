@@ -8,17 +8,22 @@ use super::engine::Sampling;
 use super::openai::reasoning;
 use super::openai::request::read_shared_sampling;
 use super::openai::tools::{self, Convention};
+use crate::base::bytes::Bytes;
 use crate::base::fields::Fields;
 use crate::base::{Code, Error, Result, json};
-use crate::text::{ChatTemplate, Tokenizer, TokenizerConfig};
+use crate::text::{ChatTemplate, TextEngine, Tokenizer, TokenizerConfig};
 use crate::{bail, error};
 
-/// The contents of a checkpoint's small files.
+pub const TEMPLATE: &str = "chat_template.jinja";
+pub const TOOL_TEMPLATE: &str = "additional_chat_templates/tool_use.jinja";
+
+/// The contents of a checkpoint's small files, beside `tokenizer.json`.
 #[derive(Clone, Copy, Default)]
 pub struct TextFiles<'a> {
-    pub tokenizer_json: &'a [u8],
     pub tokenizer_config: Option<&'a [u8]>,
     pub chat_template_jinja: Option<&'a [u8]>,
+    /// `additional_chat_templates/tool_use.jinja`.
+    pub tool_template_jinja: Option<&'a [u8]>,
     pub generation_config: Option<&'a [u8]>,
     pub config: Option<&'a [u8]>,
 }
@@ -30,17 +35,25 @@ pub struct ModelText {
     pub(super) end_tokens: Vec<u32>,
     /// Whether the model may write its reasoning between think tags.
     pub(super) thinks: bool,
+    /// A token that every chat begins with, whether or not the template writes it.
+    pub(super) chat_start: Option<u32>,
     convention: OnceCell<Convention>,
 }
 
 impl ModelText {
-    pub fn from_files(files: TextFiles) -> Result<Self> {
+    pub fn from_files(engine: &TextEngine, tokenizer_json: Bytes, files: TextFiles) -> Result<Self> {
         let mut config = TokenizerConfig::from_json(&parse("tokenizer_config.json", files.tokenizer_config)?)?;
-        if let Some(bytes) = files.chat_template_jinja {
-            let source = str::from_utf8(bytes).map_err(|cause| error!(InvalidModel, "chat_template.jinja: {cause}"))?;
-            config.set_default_template(source);
+        let templates =
+            [("default", TEMPLATE, files.chat_template_jinja), ("tool_use", TOOL_TEMPLATE, files.tool_template_jinja)];
+        for (name, path, bytes) in templates {
+            if let Some(bytes) = bytes {
+                config.set_template(
+                    name,
+                    str::from_utf8(bytes).map_err(|cause| error!(InvalidModel, "{path}: {cause}"))?,
+                );
+            }
         }
-        let tokenizer = Tokenizer::from_json(files.tokenizer_json, &config)?;
+        let tokenizer = Tokenizer::new(engine, tokenizer_json, &config)?;
         let generation = parse("generation_config.json", files.generation_config)?;
         let model = parse("config.json", files.config)?;
 
@@ -49,22 +62,28 @@ impl ModelText {
         ends.extend(end_tokens("config.json", &model["text_config"])?);
         let sampling = default_sampling(&generation)
             .map_err(|error| Error::new(Code::InvalidModel, error.message).context("generation_config.json"))?;
-        Self::new(tokenizer, &config, sampling, ends)
-    }
-
-    /// For a tokenizer that was built elsewhere. The config's `eos_token` ends a reply, as `end_tokens` do.
-    pub fn new(
-        tokenizer: Tokenizer,
-        config: &TokenizerConfig,
-        sampling: Sampling,
-        mut end_tokens: Vec<u32>,
-    ) -> Result<Self> {
-        end_tokens.extend(config.special_token("eos_token").and_then(|token| tokenizer.token_id(token)));
-        let template = ChatTemplate::new(config)?;
-        let thinks = tokenizer.token_id(reasoning::CLOSE).is_some()
+        if let Some(token) = config.special_token("eos_token") {
+            ends.extend(tokenizer.token_id(token)?);
+        }
+        let template = ChatTemplate::new(engine, &config);
+        let thinks = tokenizer.token_id(reasoning::CLOSE)?.is_some()
             || template.mentions(reasoning::OPEN)
             || template.mentions(reasoning::CLOSE);
-        Ok(Self { tokenizer, template, sampling, end_tokens, thinks, convention: OnceCell::new() })
+        Ok(Self {
+            tokenizer,
+            template,
+            sampling,
+            end_tokens: ends,
+            thinks,
+            chat_start: None,
+            convention: OnceCell::new(),
+        })
+    }
+
+    /// transformers leaves a chat's start token to the template. llama.cpp adds it where the tokenizer has one, and so
+    /// some GGUF files have it taken out of their template.
+    pub fn with_start_token_in_chats(self) -> Self {
+        Self { chat_start: self.tokenizer.start_token(), ..self }
     }
 
     /// How the model writes a call of a tool.

@@ -27,3 +27,10 @@ impl ModelInfo {
         }
     }
 }
+
+/// What one prompt or input may hold at most.
+#[derive(Clone, Copy, Default, Serialize)]
+pub struct InputLimits {
+    pub tokens: u32,
+    pub characters: usize,
+}

@@ -12,11 +12,11 @@ pub struct Lease {
 }
 
 impl Lease {
-    pub async fn new(shared: Option<Runtime>) -> Result<Self> {
+    pub async fn new(shared: Option<Runtime>, memory_budget: Option<u64>) -> Result<Self> {
         if let Some(runtime) = shared {
             return Ok(Self { runtime, owned: false });
         }
-        let options = RuntimeOptions { loss_policy: LossPolicy::Recover, ..RuntimeOptions::default() };
+        let options = RuntimeOptions { loss_policy: LossPolicy::Recover, memory_budget, ..RuntimeOptions::default() };
         Ok(Self { runtime: Runtime::with_new_device(options).await?, owned: true })
     }
 }

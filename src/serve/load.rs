@@ -22,6 +22,8 @@ pub struct LoadRequest {
 pub struct LoadSettings {
     /// The app's. Without one, the model has its own.
     pub runtime: Option<Runtime>,
+    /// Of the model's own runtime.
+    pub memory_budget: Option<u64>,
     pub quantize: Option<Quantize>,
     /// For a language model.
     pub context_length: Option<u32>,
@@ -40,7 +42,7 @@ impl LoadRequest {
     ) -> Result<T> {
         let Self { source, source_options, abort, settings } = self;
         let attempt = async |checkpoint: Checkpoint| {
-            let runtime = Lease::new(settings.runtime.clone()).await?;
+            let runtime = Lease::new(settings.runtime.clone(), settings.memory_budget).await?;
             Executor::when_ready(&runtime).await?;
             match build(&checkpoint, runtime, &settings).await {
                 Err(mut error) if matches!(error.code, Code::InvalidModel | Code::UnsupportedModel) => {
@@ -55,6 +57,16 @@ impl LoadRequest {
             }
         };
         abort.race(pending(settings.runtime.as_ref(), Checkpoint::load(source, source_options, attempt))).await
+    }
+
+    /// Has `fetch` read all that a load would, so that the cache holds it. No GPU is needed.
+    pub async fn download(self, fetch: impl AsyncFn(ModelKind, &Checkpoint, &Progress) -> Result<()>) -> Result<()> {
+        let Self { source, source_options, abort, settings } = self;
+        let attempt = async |checkpoint: Checkpoint| {
+            let kind = ModelKind::detect(&checkpoint).await?.unwrap_or(ModelKind::Language);
+            fetch(kind, &checkpoint, &settings.progress).await
+        };
+        abort.race(Checkpoint::download(source, source_options, attempt)).await
     }
 
     /// Has `measure` describe the checkpoint as the kind of model that it is. Nothing is stored, and no GPU is needed.

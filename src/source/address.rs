@@ -24,6 +24,8 @@ pub enum Source {
 #[derive(Clone)]
 pub struct SourceOptions {
     pub cache: bool,
+    /// Whether the server is asked even if the cache has the whole model.
+    pub update: bool,
     pub revision: Option<String>,
     /// The hub's absolute URL.
     pub hub: Option<String>,
@@ -32,7 +34,7 @@ pub struct SourceOptions {
 
 impl Default for SourceOptions {
     fn default() -> Self {
-        Self { cache: true, revision: None, hub: None, token: None }
+        Self { cache: true, update: false, revision: None, hub: None, token: None }
     }
 }
 
@@ -121,6 +123,20 @@ impl Address {
         })
     }
 
+    /// How messages name the folder: the repository's id, or the URL.
+    pub fn folder(&self) -> &str {
+        match (&self.file, &self.hub) {
+            (Some(file), Some(_)) => self.name.strip_suffix(file).map_or(&self.name, |id| id.trim_end_matches('/')),
+            (Some(_), None) => &self.base,
+            (None, _) => &self.name,
+        }
+    }
+
+    /// Whether the files are a browser extension's own.
+    pub fn is_in_extension(&self) -> bool {
+        self.base.split_once(':').is_some_and(|(scheme, _)| scheme.ends_with("-extension"))
+    }
+
     /// The URL of a file. On a hub, `commit` takes the place of the revision once it is known.
     pub fn url(&self, path: &str, commit: Option<&str>) -> String {
         let path = path.split('/').map(encode).collect::<Vec<_>>().join("/");
@@ -140,7 +156,7 @@ pub fn is_gguf(path: &str) -> bool {
     path.rsplit_once('.').is_some_and(|(_, extension)| extension.eq_ignore_ascii_case("gguf"))
 }
 
-fn origin(url: &str) -> Option<&str> {
+pub(super) fn origin(url: &str) -> Option<&str> {
     let host = url.find("://")? + 3;
     Some(url[host..].find('/').map_or(url, |end| &url[..host + end]))
 }

@@ -5,18 +5,19 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use super::address::{Address, Source, SourceOptions};
-use super::cache::{self, CacheEntry};
+use super::cache::{self, CacheEntry, Trust};
 use super::file::File;
 use super::gguf::{self, GgufHeader};
 use super::http::download::{Download, Origin};
-use super::http::remote::Remote;
+use super::http::remote::{Found, Remote};
 use super::http::status;
 use super::index::TensorIndex;
 use super::local::Local;
 use super::safetensors;
+use crate::base::js_host::warn;
 use crate::base::{Code, Result};
-use crate::ensure;
 use crate::formats::is_relative_path;
+use crate::{bail, ensure};
 
 /// How often a load starts, while its files turn out to be stale. The last start leaves the cache out.
 const STARTS: u32 = 3;
@@ -47,6 +48,14 @@ struct CheckpointState {
     files: RefCell<BTreeMap<String, Result<File>>>,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Purpose {
+    Load,
+    Download,
+    /// It stores nothing.
+    Inspect,
+}
+
 enum Location {
     Local(Local),
     Remote(Rc<Origin>),
@@ -55,9 +64,50 @@ enum Location {
 impl Checkpoint {
     /// Builds something from a checkpoint, whose success is what makes the cache's entry complete.
     ///
-    /// `build` starts again if a file changes under it, or if it refuses what an unfinished load had cached.
+    /// `build` starts again if a file changes under it, or if it refuses what an unfinished load had cached. If a
+    /// newer version cannot be fetched, it starts again on the one that the cache has whole.
     pub async fn load<T>(source: Source, options: SourceOptions, build: impl AsyncFn(Self) -> Result<T>) -> Result<T> {
-        Self::with_restarts(source, options, true, build).await
+        Self::with_restarts(source, options, Purpose::Load, build).await.map(|(built, _)| built)
+    }
+
+    /// As [`load`](Self::load), but fails unless the cache then has the version that was asked for.
+    pub async fn download(
+        source: Source,
+        options: SourceOptions,
+        read: impl AsyncFn(Self) -> Result<()>,
+    ) -> Result<()> {
+        ensure!(options.cache, InvalidArgument, "cache: expected true for a download, found false");
+        if Address::of(&source, &options)?.is_none_or(|address| address.is_in_extension()) {
+            return Ok(());
+        }
+        let ((), checkpoint) = Self::with_restarts(source, options, Purpose::Download, read).await?;
+        if !checkpoint.is_cached() {
+            bail!(
+                OutOfMemory,
+                "{}: expected room in the browser's storage, found it full or unavailable",
+                checkpoint.name()
+            );
+        }
+        Ok(())
+    }
+
+    /// Whether the server has another version of any file that the cached model was built from.
+    pub async fn has_update(source: Source, options: SourceOptions) -> Result<bool> {
+        let checkpoint = Self::new(source, &options, Purpose::Inspect, Trust::Never).await?;
+        let Location::Remote(origin) = &checkpoint.0.place else { return Ok(false) };
+        for (path, cached) in origin.cache.as_ref().map(CacheEntry::known_files).unwrap_or_default() {
+            let is_same = match (origin.remote.find(&path).await?, cached) {
+                // Where the server gives no validator, only the size can tell.
+                (Ok(Found { version, .. }), Some(cached)) => {
+                    version.size == cached.size && (version.validator.is_none() || version == cached)
+                }
+                (found, cached) => found.is_err() && cached.is_none(),
+            };
+            if !is_same {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// As [`load`](Self::load), but leaves the cache as it is.
@@ -66,18 +116,22 @@ impl Checkpoint {
         options: SourceOptions,
         read: impl AsyncFn(Self) -> Result<T>,
     ) -> Result<T> {
-        Self::with_restarts(source, options, false, read).await
+        Self::with_restarts(source, options, Purpose::Inspect, read).await.map(|(found, _)| found)
     }
 
     /// Makes no request: a wrong name shows at the first read. What it caches needs the server's word to be reused.
     pub async fn open(source: Source, options: SourceOptions) -> Result<Self> {
-        Self::new(source, &options, true).await
+        Self::new(source, &options, Purpose::Load, Trust::IfSameQuery).await
     }
 
-    async fn new(source: Source, options: &SourceOptions, writable: bool) -> Result<Self> {
+    async fn new(source: Source, options: &SourceOptions, purpose: Purpose, trust: Trust) -> Result<Self> {
         let remote = async |address: Address| {
             let remote = Remote::new(address, options.token.clone())?;
-            let cache = if options.cache { CacheEntry::open(&remote.address, writable).await } else { None };
+            // An extension's files are on the disk already, and change with the extension.
+            let cache = match options.cache && !remote.address.is_in_extension() {
+                true => CacheEntry::open(&remote.address, purpose != Purpose::Inspect, trust).await,
+                false => None,
+            };
             if let Some(commit) = cache.as_ref().and_then(CacheEntry::commit) {
                 remote.commit.get_or_init(|| commit);
             }
@@ -99,15 +153,15 @@ impl Checkpoint {
     async fn with_restarts<T>(
         source: Source,
         mut options: SourceOptions,
-        writable: bool,
+        purpose: Purpose,
         build: impl AsyncFn(Self) -> Result<T>,
-    ) -> Result<T> {
-        let mut start = 0;
+    ) -> Result<(T, Self)> {
+        let (mut start, mut trust) = (0, if options.update { Trust::Never } else { Trust::IfSameQuery });
         loop {
             start += 1;
-            options.cache &= start < STARTS;
-            let checkpoint = Self::new(source.clone(), &options, writable).await?;
-            let outcome = build(checkpoint.clone()).await;
+            options.cache &= start < STARTS || trust == Trust::Always;
+            let checkpoint = Self::new(source.clone(), &options, purpose, trust).await?;
+            let outcome = build(checkpoint.clone()).await.map(|built| (built, checkpoint.clone()));
             let Location::Remote(origin) = &checkpoint.0.place else { return outcome };
             let mut is_stale = origin.remote.changed.get();
             match (&origin.cache, outcome.as_ref().map_err(|error| error.code)) {
@@ -115,9 +169,23 @@ impl Checkpoint {
                 (Some(cache), _) if is_stale => cache.distrust().await,
                 (Some(cache), Ok(_)) => cache.finish(origin.remote.commit.get().cloned()).await,
                 (Some(cache), Err(Code::InvalidModel | Code::UnsupportedModel)) => is_stale = cache.reject().await,
+                (Some(cache), Err(Code::Network))
+                    if purpose == Purpose::Load
+                        && trust != Trust::Always
+                        && cache.has_whole_version()
+                        && !cache.is_complete() =>
+                {
+                    let cause = outcome.err().map(|error| error.message).unwrap_or_default();
+                    warn(&format!(
+                        "Holdfast loads the cached version of {}, as it could fetch no other: {cause}",
+                        checkpoint.name()
+                    ));
+                    trust = Trust::Always;
+                    continue;
+                }
                 (Some(_), Err(_)) => cache::settle().await,
             }
-            if outcome.is_ok() || !is_stale || start == STARTS {
+            if outcome.is_ok() || !is_stale || start >= STARTS {
                 return outcome;
             }
         }
@@ -154,6 +222,19 @@ impl Checkpoint {
     pub async fn read_optional(&self, path: &str) -> Result<Option<Vec<u8>>> {
         let Some(file) = self.file_optional(path).await? else { return Ok(None) };
         file.read(0..file.size()).await.map(Some)
+    }
+
+    /// As [`read_optional`](Self::read_optional), for a file that earlier releases never looked for. A model that one
+    /// of them cached has to load with no request, so there it counts as absent.
+    pub async fn read_if_known(&self, path: &str) -> Result<Option<Vec<u8>>> {
+        match &self.0.place {
+            Location::Remote(origin)
+                if origin.cache.as_ref().is_some_and(|cache| cache.was_completed_without(path)) =>
+            {
+                Ok(None)
+            }
+            _ => self.read_optional(path).await,
+        }
     }
 
     /// Reads the headers of a part's files, in whichever format they are. GGUF's come with their metadata.

@@ -1,10 +1,8 @@
 //! Bytes of a file that stay in JavaScript's memory.
 
-use js_sys::{Function, Uint8Array};
-use wasm_bindgen::JsCast;
+use js_sys::Uint8Array;
 
 use crate::base::Result;
-use crate::base::js_host::property;
 use crate::base::ranges::{self, Span};
 
 #[derive(Clone)]
@@ -37,13 +35,5 @@ impl Chunk {
             deliver(part).await?;
         }
         Ok(())
-    }
-}
-
-/// Frees the memory behind a view now. The collector would let a hundred megabytes of such buffers pile up first.
-pub(super) fn free(bytes: &Uint8Array) {
-    let buffer = bytes.buffer();
-    if let Ok(transfer) = property(&buffer, "transfer").dyn_into::<Function>() {
-        _ = transfer.call1(&buffer, &0.into());
     }
 }

@@ -4,12 +4,14 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use futures::{StreamExt, TryStreamExt, stream};
+use js_sys::Uint8Array;
 use web_sys::Blob;
 
-use super::chunk::{self, Chunk};
+use super::chunk::Chunk;
 use super::http::download::{Download, GAP_BYTES};
 use super::local;
 use crate::base::Result;
+use crate::base::bytes;
 use crate::base::ranges::{self, Span};
 use crate::ensure;
 
@@ -19,7 +21,7 @@ const LANES: usize = 4;
 const BUFFERED_BYTES: u64 = 32 << 20;
 const LONG_LANES: usize = 2;
 const LOCAL_READ_BYTES: u64 = 4 << 20;
-/// The most that is read into wasm memory at once. The largest tokenizers have 35 MB.
+/// The most that is read into memory at once. The largest tokenizers have 35 MB.
 const MAX_READ_BYTES: u64 = 128 << 20;
 
 /// Clones share one state.
@@ -71,14 +73,7 @@ impl File {
 
     /// Reads a header or a config into wasm memory. Weights go through [`stream`] instead.
     pub async fn read(&self, span: Span) -> Result<Vec<u8>> {
-        let (path, length) = (self.path(), ranges::length(&span));
-        ensure!(
-            length <= MAX_READ_BYTES,
-            InvalidModel,
-            "{path}: expected at most {MAX_READ_BYTES} bytes, found {length}"
-        );
-        self.check(&span)?;
-        let bytes = RefCell::new(vec![0; length as usize]);
+        let bytes = RefCell::new(vec![0; self.readable_length(&span)? as usize]);
         let copy = async |_, chunk: Chunk| {
             let place = (chunk.span.start - span.start) as usize..(chunk.span.end - span.start) as usize;
             chunk.bytes.copy_to(&mut bytes.borrow_mut()[place]);
@@ -86,6 +81,28 @@ impl File {
         };
         stream(&[(self.clone(), ranges::merge([span.clone()]))], &copy).await?;
         Ok(bytes.take())
+    }
+
+    /// Reads the whole file into JavaScript's memory.
+    pub async fn read_into_js(&self) -> Result<Uint8Array> {
+        let span = 0..self.size();
+        let bytes = Uint8Array::new_with_length(self.readable_length(&span)?);
+        let copy = async |_, chunk: Chunk| {
+            bytes.set(&chunk.bytes, chunk.span.start as u32);
+            Ok(())
+        };
+        stream(&[(self.clone(), ranges::merge([span]))], &copy).await?;
+        Ok(bytes)
+    }
+
+    fn readable_length(&self, span: &Span) -> Result<u32> {
+        let (path, length) = (self.path(), ranges::length(span));
+        ensure!(
+            length <= MAX_READ_BYTES,
+            InvalidModel,
+            "{path}: expected at most {MAX_READ_BYTES} bytes, found {length}"
+        );
+        self.check(span).map(|()| length as u32)
     }
 
     fn check(&self, span: &Span) -> Result<()> {
@@ -118,7 +135,7 @@ impl File {
         match &self.0.backing {
             Backing::Local(blob) => {
                 let read = local::read(self.path(), blob, &ranges::hull(wanted)).await?;
-                read.deliver(wanted, deliver).await.inspect(|()| chunk::free(&read.bytes))
+                read.deliver(wanted, deliver).await.inspect(|()| bytes::free(&read.bytes))
             }
             Backing::Remote(download) => download.fetch(wanted, deliver).await,
             Backing::Absent => Ok(()),
@@ -138,6 +155,9 @@ pub async fn stream(wanted: &[(File, Vec<Span>)], deliver: &impl AsyncFn(usize, 
     for (place, ((file, spans), cached)) in wanted.iter().zip(cached).enumerate() {
         let planned = file.plan(&ranges::subtract(spans, &ranges::merge(cached))).await?;
         reads.extend(planned.into_iter().map(|spans| (place, spans)));
+    }
+    if let Some(cache) = wanted.iter().find_map(|(file, _)| file.download()?.cache()) {
+        cache.expect_bytes(reads.iter().map(|(_, spans)| ranges::total(spans)).sum()).await;
     }
     let any_long = reads.iter().any(|(_, spans)| ranges::total(spans) > BUFFERED_BYTES);
     let reads = reads.into_iter().map(|(place, spans)| async move {

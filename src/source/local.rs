@@ -9,9 +9,9 @@ use web_sys::{Blob, FileSystemDirectoryHandle};
 
 use super::chunk::Chunk;
 use super::{address, directory};
-use crate::base::js_host::describe;
+use crate::base::js_host::{describe, warn};
 use crate::base::ranges::Span;
-use crate::base::{Error, Result};
+use crate::base::{Error, Result, alternatives};
 use crate::{ensure, error};
 
 pub enum Local {
@@ -39,16 +39,39 @@ impl Local {
         }
     }
 
-    /// The first `.gguf` file, unless there are safetensors to load.
+    /// The first `.gguf` file that is a model, unless there are safetensors to load.
     pub async fn gguf_file(&self) -> Result<Option<String>> {
-        let names = match self {
+        let mut names: Vec<String> = match self {
             Self::Files { files, .. } => files.keys().cloned().collect(),
             Self::Directory(handle) => {
                 directory::names(handle).await.map_err(|thrown| unreadable(&self.name(), &thrown))?
             }
         };
         let has_safetensors = names.iter().any(|name| name.ends_with(".safetensors"));
-        Ok(names.into_iter().filter(|name| !has_safetensors && address::is_gguf(name)).min())
+        names.retain(|name| !has_safetensors && address::is_gguf(name));
+        names.sort();
+        let mut models = Vec::new();
+        for name in names.iter().filter(|name| !is_later_shard(name)) {
+            if !self.is_projector(name).await? {
+                models.push(name.as_str());
+            }
+        }
+        if let [first, _, ..] = models[..] {
+            warn(&format!(
+                "Holdfast loads {first}, the first of several models. To choose, pass one of {}",
+                alternatives(models.iter().copied())
+            ));
+        }
+        // The reader says what is wrong with a file that is no model.
+        Ok(models.first().map(|&name| name.into()).or(names.first().cloned()))
+    }
+
+    /// Whether a GGUF file is the image encoder that comes beside a language model. Its header says so first thing.
+    async fn is_projector(&self, path: &str) -> Result<bool> {
+        const CLIP: &[u8] = b"general.architecture\x08\0\0\0\x04\0\0\0\0\0\0\0clip";
+        let Some(blob) = self.find(path).await? else { return Ok(false) };
+        let start = read(path, &blob, &(0..(blob.size() as u64).min(4096))).await?.bytes.to_vec();
+        Ok(path.to_ascii_lowercase().contains("mmproj") || start.windows(CLIP.len()).any(|bytes| bytes == CLIP))
     }
 
     pub async fn find(&self, path: &str) -> Result<Option<Blob>> {
@@ -70,6 +93,12 @@ pub async fn read(path: &str, blob: &Blob, span: &Span) -> Result<Chunk> {
     let chunk = Chunk::new(span.start, Uint8Array::new(&buffer));
     ensure!(chunk.span == *span, InvalidModel, "{path} is cut off: expected bytes {span:?}, found {:?}", chunk.span);
     Ok(chunk)
+}
+
+/// Such as `model-00002-of-00003.gguf`.
+fn is_later_shard(name: &str) -> bool {
+    let number = name.rsplit_once("-of-").and_then(|(start, _)| start.rsplit('-').next()?.parse::<u32>().ok());
+    number.is_some_and(|number| number > 1)
 }
 
 fn unreadable(path: &str, thrown: &JsValue) -> Error {

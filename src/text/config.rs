@@ -1,7 +1,6 @@
 //! What `tokenizer_config.json` says: special tokens and chat templates.
 
-use serde_json::Value;
-use tokenizers::AddedToken;
+use serde_json::{Value, json};
 
 use crate::bail;
 use crate::base::Result;
@@ -11,7 +10,7 @@ pub struct TokenizerConfig {
     /// Such as `("bos_token", "<s>")`. A template sees each as a variable.
     pub special_tokens: Vec<(String, String)>,
     /// Tokens that the tokenizer must match whole, in order of id.
-    pub added_tokens: Vec<AddedToken>,
+    listed_tokens: Vec<Value>,
     /// Name and source. A lone template is named `default`.
     pub templates: Vec<(String, String)>,
 }
@@ -26,16 +25,22 @@ impl TokenizerConfig {
             .filter(|(name, _)| name.ends_with("_token"))
             .filter_map(|(name, token)| Some((name.clone(), content(token)?.to_owned())))
             .collect();
-        Ok(Self { special_tokens, added_tokens: added_tokens(json), templates: templates(&json["chat_template"])? })
+        Ok(Self { special_tokens, listed_tokens: listed_tokens(json), templates: templates(&json["chat_template"])? })
     }
 
     pub fn special_token(&self, name: &str) -> Option<&str> {
         self.special_tokens.iter().find(|(key, _)| key == name).map(|(_, token)| token.as_str())
     }
 
-    pub fn set_default_template(&mut self, source: &str) {
-        self.templates.retain(|(name, _)| name != "default");
-        self.templates.push(("default".into(), source.into()));
+    /// Every token that this config names, as `tokenizer.json` would list it.
+    pub(super) fn added_tokens(&self) -> Value {
+        let named = self.special_tokens.iter().map(|(_, token)| added_token(token, |flag| flag == "special"));
+        self.listed_tokens.iter().cloned().chain(named).collect()
+    }
+
+    pub fn set_template(&mut self, name: &str, source: &str) {
+        self.templates.retain(|(known, _)| known != name);
+        self.templates.push((name.into(), source.into()));
     }
 }
 
@@ -44,15 +49,21 @@ fn content(token: &Value) -> Option<&str> {
     token.as_str().or_else(|| token["content"].as_str())
 }
 
-fn added_tokens(json: &Value) -> Vec<AddedToken> {
+fn added_token(content: &str, has: impl Fn(&str) -> bool) -> Value {
+    let mut token = json!({ "content": content });
+    for flag in ["special", "normalized", "lstrip", "rstrip", "single_word"] {
+        token[flag] = has(flag).into();
+    }
+    token
+}
+
+fn listed_tokens(json: &Value) -> Vec<Value> {
     let mut entries: Vec<_> = json["added_tokens_decoder"].as_object().into_iter().flatten().collect();
     entries.sort_by_key(|(id, _)| id.parse::<u32>().ok());
-    let read = |token: &Value| {
-        let flag = |name: &str| token[name] == true;
-        let added = AddedToken::from(content(token)?, flag("special")).normalized(flag("normalized"));
-        Some(added.lstrip(flag("lstrip")).rstrip(flag("rstrip")).single_word(flag("single_word")))
-    };
-    entries.into_iter().filter_map(|(_, token)| read(token)).collect()
+    entries
+        .into_iter()
+        .filter_map(|(_, token)| Some(added_token(content(token)?, |flag| token[flag] == true)))
+        .collect()
 }
 
 fn templates(json: &Value) -> Result<Vec<(String, String)>> {

@@ -7,15 +7,11 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use self::scheme::Scheme;
-use self::vocabulary::{Kind, Vocabulary};
+use self::vocabulary::{END_TOKENS, Kind, Vocabulary};
 use crate::base::fields::Fields;
 use crate::base::{Error, Result};
 use crate::error;
 use crate::formats::gguf::Metadata;
-
-/// A file states one end token, and its model may end a turn with another.
-const END_TOKENS: [&str; 7] =
-    ["<|eot_id|>", "<|eom_id|>", "<|im_end|>", "<|end|>", "<end_of_turn>", "<|endoftext|>", "<|end_of_text|>"];
 
 /// The contents of the JSON files of these names.
 pub struct GgufText {
@@ -92,8 +88,8 @@ impl GgufText {
         });
 
         let stated = [eos, special("eot", None)?, special("eom", None)?].into_iter().flatten();
-        let named = vocabulary.added().filter(|(_, text, _)| END_TOKENS.contains(text));
-        let ends: Vec<u32> = stated.map(|(id, _)| id).chain(named.map(|(id, ..)| id)).collect();
+        let named = END_TOKENS.iter().filter_map(|text| vocabulary.ids.get(text).copied());
+        let ends: Vec<u32> = stated.map(|(id, _)| id).chain(named).collect();
         let sampling = |name: &str| file.get(&format!("general.sampling.{name}"));
         let generation_config = json!({
             "eos_token_id": ends, "temperature": sampling("temp"), "top_k": sampling("top_k"),

@@ -1,139 +1,102 @@
 //! Renders a conversation with the model's own Jinja template, as transformers does.
 
-use minijinja::syntax::SyntaxConfig;
-use minijinja::{AutoEscape, Environment, ErrorKind, Value};
-use serde_json::{Map, Value as Json};
+use std::cell::Cell;
+
+use serde::Serialize;
+use serde_json::{Map, Value, json};
 
 use super::config::TokenizerConfig;
-use super::strftime::strftime;
-use super::tojson::tojson;
+use super::engine::{self, Failure, TextEngine};
+use super::tokenizer::MAX_TEXT_BYTES;
+use crate::base::bytes::Bytes;
+use crate::base::sandbox::Sandbox;
 use crate::base::{Error, Result};
 use crate::{bail, error};
 
-/// Bounds the work of one rendering. A real template spends a few hundred units on a message.
-const FUEL: u64 = 10_000_000;
-const RECURSION_LIMIT: usize = 150;
+const MAX_MEMORY_BYTES: u32 = 128 << 20;
 
 /// What a template is given.
+#[derive(Serialize)]
 pub struct Conversation<'a> {
-    pub messages: &'a [Json],
-    pub tools: Option<&'a Json>,
+    pub messages: &'a [Value],
+    pub tools: Option<&'a Value>,
     /// Further variables. They replace special tokens and `add_generation_prompt`.
-    pub variables: &'a Map<String, Json>,
+    pub variables: &'a Map<String, Value>,
     /// Seconds since 1970 on the user's wall clock, for `strftime_now`.
     pub local_time: u64,
 }
 
+#[derive(Serialize)]
+struct Rendering<'a> {
+    template: &'a str,
+    #[serde(flatten)]
+    conversation: &'a Conversation<'a>,
+}
+
+/// It has an instance apart from the tokenizer's. That one costs nothing to make again, so a template that fails on one
+/// conversation still serves the next, and completions never depend on it.
 pub struct ChatTemplate {
-    environment: Environment<'static>,
-    /// Whether each template compiled. One that did not fails chat alone.
-    compiled: Vec<(String, Result<()>)>,
+    engine: TextEngine,
+    templates: Vec<(String, String)>,
+    special_tokens: Vec<(String, String)>,
+    instance: Cell<Option<Box<dyn Sandbox>>>,
 }
-
-/// Marks an error that the template raised on purpose.
-#[derive(Debug)]
-struct Raised;
-
-impl std::fmt::Display for Raised {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        f.write_str("raised by the template")
-    }
-}
-
-impl std::error::Error for Raised {}
 
 impl ChatTemplate {
-    pub fn new(config: &TokenizerConfig) -> Result<Self> {
-        let mut environment = Environment::new();
-        environment.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build().map_err(convert)?);
-        environment.set_auto_escape_callback(|_| AutoEscape::None);
-        environment.set_debug(false);
-        environment.set_fuel(Some(FUEL));
-        environment.set_recursion_limit(RECURSION_LIMIT);
-        environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
-        environment.add_filter("tojson", tojson);
-        // In Python, None is not iterable, and strings and dictionaries pass for sequences.
-        environment.add_test("iterable", is_collection);
-        environment.add_test("sequence", is_collection);
-        environment.add_function("raise_exception", |message: String| -> Result<Value, _> {
-            Err(minijinja::Error::new(ErrorKind::InvalidOperation, message).with_source(Raised))
-        });
-        for (name, token) in &config.special_tokens {
-            environment.add_global(name.clone(), token.clone());
-        }
-        let compile = |(name, source): &(String, String)| {
-            (name.clone(), environment.add_template_owned(name.clone(), prepare(source)).map_err(convert))
-        };
-        let compiled = config.templates.iter().map(compile).collect();
-        Ok(Self { environment, compiled })
+    pub fn new(engine: &TextEngine, config: &TokenizerConfig) -> Self {
+        let (templates, special_tokens) = (config.templates.clone(), config.special_tokens.clone());
+        Self { engine: engine.clone(), templates, special_tokens, instance: Cell::new(None) }
     }
 
     /// Whether any template's source contains `text`.
     pub fn mentions(&self, text: &str) -> bool {
-        self.environment.templates().any(|(_, template)| template.source().contains(text))
+        self.templates.iter().any(|(_, source)| source.contains(text))
     }
 
     /// The prompt that asks for the assistant's next turn.
     pub fn render(&self, conversation: &Conversation) -> Result<String> {
-        let named = |wanted: &str| self.compiled.iter().find(|(name, _)| name == wanted);
-        let Some((name, compiled)) = conversation.tools.and(named("tool_use")).or(named("default")) else {
+        let named = |wanted: &str| self.templates.iter().find(|(name, _)| name == wanted);
+        let Some((template, _)) = conversation.tools.and(named("tool_use")).or(named("default")) else {
             bail!(
                 UnsupportedModel,
                 "chat needs a default chat template, and this model has none in tokenizer_config.json or \
                  chat_template.jinja; completions.create works without one"
             );
         };
-        compiled.clone()?;
+        let input = serde_json::to_vec(&Rendering { template, conversation });
+        let input = input.map_err(|cause| error!(Internal, "could not write a conversation: {cause}"))?;
+        // A failure drops the instance, and with it whatever memory the template took.
+        let instance = self.instance.take().map_or_else(|| self.start(), Ok)?;
+        let prompt = engine::call(&*instance, "render", Bytes::Wasm(&input)).map_err(describe)?;
+        self.instance.set(Some(instance));
+        Ok(String::from_utf8_lossy(&prompt).into_owned())
+    }
 
-        let time = conversation.local_time;
-        let standard = [
-            ("messages", Value::from(conversation.messages.iter().map(to_value).collect::<Vec<_>>())),
-            ("tools", to_value(conversation.tools.unwrap_or(&Json::Null))),
-            ("documents", Value::from(())),
-            ("add_generation_prompt", Value::from(true)),
-            ("strftime_now", Value::from_function(move |pattern: String| strftime(&pattern, time))),
-        ];
-        let variables = conversation.variables.iter().map(|(name, value)| (name.as_str(), to_value(value)));
-        let context = Value::from_pairs(standard.into_iter().chain(variables));
-        self.environment.get_template(name).and_then(|template| template.render(context)).map_err(convert)
+    fn start(&self) -> Result<Box<dyn Sandbox>> {
+        let instance = self.engine.start(MAX_MEMORY_BYTES)?;
+        let sources = json!({ "templates": self.templates, "special_tokens": self.special_tokens }).to_string();
+        engine::call(&*instance, "load_templates", Bytes::Wasm(sources.as_bytes())).map_err(describe)?;
+        Ok(instance)
     }
 }
 
-fn is_collection(value: &Value) -> bool {
-    !value.is_none() && value.try_iter().is_ok()
-}
-
-fn convert(failure: minijinja::Error) -> Error {
-    let mut causes = std::iter::successors(Some(&failure as &dyn std::error::Error), |cause| cause.source());
-    let raised = causes.find(|cause| cause.source().is_some_and(|source| source.is::<Raised>()));
-    match raised.and_then(|cause| cause.downcast_ref::<minijinja::Error>()?.detail()) {
-        Some(message) => error!(InvalidArgument, "messages: the model's chat template refuses them: {message}"),
-        None if failure.kind() == ErrorKind::OutOfFuel => {
-            error!(InvalidModel, "the chat template did not finish within its limit of {FUEL} steps")
+fn describe(failure: Failure) -> Error {
+    match failure {
+        Failure::Raised(message) => {
+            error!(InvalidArgument, "messages: the model's chat template refuses them: {message}")
         }
-        None => error!(InvalidModel, "the chat template failed: {failure}"),
+        Failure::TooLong(bytes) => error!(
+            ContextOverflow,
+            "messages: the prompt has {bytes} bytes, and any model's maximum context length ends at {MAX_TEXT_BYTES}"
+        ),
+        Failure::Syntax(message) => error!(InvalidArgument, "messages: the chat template cannot take them: {message}"),
+        Failure::Invalid(message) | Failure::Unsupported(message) => {
+            error!(InvalidModel, "the chat template failed: {message}")
+        }
+        Failure::Trapped => error!(
+            InvalidModel,
+            "the chat template failed: it nests too deeply, or passes its limit of work or of {} MiB of memory",
+            MAX_MEMORY_BYTES >> 20
+        ),
     }
-}
-
-fn to_value(json: &Json) -> Value {
-    match json {
-        Json::Null => Value::from(()),
-        Json::Bool(flag) => Value::from(*flag),
-        Json::Number(number) => number.as_i128().map_or_else(|| Value::from(number.as_f64()), Value::from),
-        Json::String(text) => Value::from(text.as_str()),
-        Json::Array(items) => Value::from(items.iter().map(to_value).collect::<Vec<_>>()),
-        Json::Object(fields) => Value::from_pairs(fields.iter().map(|(key, value)| (key.as_str(), to_value(value)))),
-    }
-}
-
-/// Normalises line ends, as Jinja does, and turns `{% generation %}`, which only marks text for training, into a
-/// block that has no effect.
-fn prepare(source: &str) -> String {
-    let source = source.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
-    let rewrite = |tag: &str| match tag.split_once("%}").map(|(inside, _)| inside.trim_matches(['-', '+']).trim()) {
-        Some("generation") => tag.replacen("generation", "if true", 1),
-        Some("endgeneration") => tag.replacen("endgeneration", "endif", 1),
-        _ => tag.to_owned(),
-    };
-    source.split_inclusive("{%").map(rewrite).collect()
 }

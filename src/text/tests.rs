@@ -1,9 +1,59 @@
 //! Against transformers, on the files that `scripts/fixtures/text.py` writes.
 
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use futures::executor::block_on;
 use serde_json::{Map, Value, json};
 
 use super::*;
+use crate::base::bytes::Bytes;
+use crate::base::sandbox::{Sandbox, SandboxModule};
 use crate::base::{Code, Result};
+
+/// The text engine in this process. The browser tests have it in its sandbox.
+#[derive(Default)]
+struct InProcess(RefCell<holdfast_text::Engine>);
+
+thread_local! {
+    /// The bytes that all instances have been given.
+    static ENGINE_BYTES: RefCell<usize> = const { RefCell::new(0) };
+}
+
+impl Sandbox for InProcess {
+    fn call(&self, command: &str, input: Bytes) -> Result<Vec<u8>, String> {
+        ENGINE_BYTES.with_borrow_mut(|bytes| *bytes += input.in_wasm().len());
+        self.0.borrow_mut().call(command, input.in_wasm().into()).map_err(|failure| failure.to_string())
+    }
+
+    fn is_broken(&self) -> bool {
+        false
+    }
+}
+
+impl SandboxModule for InProcess {
+    fn start(&self, _: u32) -> Result<Box<dyn Sandbox>> {
+        Ok(Box::<Self>::default())
+    }
+}
+
+pub fn engine() -> TextEngine {
+    Rc::<InProcess>::default()
+}
+
+impl Tokenizer {
+    pub fn from_json(file: &[u8], config: &TokenizerConfig) -> Result<Self> {
+        Self::new(&engine(), Bytes::Wasm(file), config)
+    }
+
+    pub fn ids(&self, text: &str) -> Vec<u32> {
+        block_on(self.encode(text)).unwrap()
+    }
+
+    pub fn input_ids(&self, text: &str) -> Result<Vec<u32>> {
+        block_on(self.encode_input(text, usize::MAX)).map(|encoded| encoded.ids)
+    }
+}
 
 pub fn fixture(path: &str) -> Vec<u8> {
     std::fs::read(format!("{}/tests/fixtures/text/{path}", env!("CARGO_MANIFEST_DIR"))).unwrap()
@@ -23,7 +73,12 @@ fn tokenizer(kind: &str) -> Tokenizer {
 
 fn render(chat_template: Value, tools: Option<&Value>) -> Result<String> {
     let config = TokenizerConfig::from_json(&json!({ "chat_template": chat_template }))?;
-    ChatTemplate::new(&config)?.render(&Conversation { messages: &[], tools, variables: &Map::new(), local_time: 0 })
+    ChatTemplate::new(&engine(), &config).render(&Conversation {
+        messages: &[],
+        tools,
+        variables: &Map::new(),
+        local_time: 0,
+    })
 }
 
 #[test]
@@ -32,8 +87,8 @@ fn ids_and_decoded_text_equal_those_of_transformers() {
         let tokenizer = tokenizer(kind);
         for case in cases.as_array().unwrap() {
             let text = case["text"].as_str().unwrap();
-            let ids = tokenizer.encode(text).unwrap();
-            let input_ids = tokenizer.encode_input(text).unwrap();
+            let ids = tokenizer.ids(text);
+            let input_ids = tokenizer.input_ids(text).unwrap();
             let found = json!({ "text": text, "ids": ids, "input_ids": input_ids, "decoded": tokenizer.decode(&ids) });
             assert_eq!(&found, case, "{kind}");
         }
@@ -47,8 +102,8 @@ fn prompts_equal_those_of_transformers() {
         let source = String::from_utf8(fixture(&format!("templates/{}", case["template"].as_str().unwrap()))).unwrap();
         for source in [source.clone(), format!("\u{feff}{}", source.replace('\n', "\r\n"))] {
             let mut config = config("byte_level");
-            config.set_default_template(&source);
-            let prompt = ChatTemplate::new(&config).unwrap().render(&Conversation {
+            config.set_template("default", &source);
+            let prompt = ChatTemplate::new(&engine(), &config).render(&Conversation {
                 messages: case["messages"].as_array().unwrap(),
                 tools: case.get("tools"),
                 variables: case["variables"].as_object().unwrap_or(&Map::new()),
@@ -85,7 +140,7 @@ fn any_ids_decode_as_the_whole_sequence_decoder_does() {
 
 #[test]
 fn the_start_token_is_not_doubled() {
-    let starts = |kind, text| tokenizer(kind).encode_input(text).unwrap().iter().take_while(|id| **id == 1).count();
+    let starts = |kind, text| tokenizer(kind).input_ids(text).unwrap().iter().take_while(|id| **id == 1).count();
     assert_eq!(
         [starts("byte_fallback", "a"), starts("byte_fallback", "<s>a"), starts("byte_level", "<s><s>")],
         [1, 1, 2]
@@ -147,10 +202,10 @@ fn a_merge_that_makes_no_token_is_refused() {
     let parse = |prefix: &str, merges: Value| {
         let vocab = json!({ "a": 0, "##b": 1, "ab": 2, "€": 3 });
         let model = json!({ "type": "BPE", "vocab": vocab, "merges": merges, "continuing_subword_prefix": prefix });
-        tokenizer_file::parse(json!({ "model": model }).to_string().as_bytes())
+        Tokenizer::from_json(json!({ "model": model }).to_string().as_bytes(), &TokenizerConfig::default())
     };
     for merges in [json!([["a", "##b"]]), json!(["#version: 0.2", "a ##b"])] {
-        assert_eq!(parse("##", merges).unwrap().encode_fast("ab", false).unwrap().get_ids(), [2]);
+        assert_eq!(parse("##", merges).unwrap().ids("ab"), [2]);
     }
     // Longer than any token, shorter than the prefix, and cut within a character.
     for (prefix, first, second) in [("", "ab", "ab"), ("##", "a", "a"), ("##", "a", "€")] {
@@ -158,5 +213,66 @@ fn a_merge_that_makes_no_token_is_refused() {
             let error = parse(prefix, merges).err().unwrap();
             assert!(error.code == Code::InvalidModel && error.message.contains("merge 0"), "{error}");
         }
+    }
+}
+
+/// The library by itself, on a whole text.
+fn reference(kind: &str) -> tokenizers::Tokenizer {
+    let mut tokenizer = tokenizers::Tokenizer::from_bytes(fixture(&format!("{kind}/tokenizer.json"))).unwrap();
+    tokenizer.with_padding(None).with_truncation(None).unwrap();
+    tokenizer
+}
+
+/// Words, runs of one character, scripts without spaces, and special tokens.
+fn varied_text(random: &mut fastrand::Rng, bytes: usize) -> String {
+    let pieces = ["the ", "kelp", " grows", "\n", " ", "7", "é", "海藻", "😀", "</s>", "'s", "\t", "a", "."];
+    let mut text = String::new();
+    while text.len() < bytes {
+        let times = if random.u8(..) < 4 { random.usize(..900) } else { 1 };
+        text += &random.choice(pieces).unwrap().repeat(times);
+    }
+    text
+}
+
+#[test]
+fn a_long_text_in_pieces_has_the_ids_of_the_whole() {
+    let mut random = fastrand::Rng::with_seed(9);
+    for kind in fixture_json("expected.json")["texts"].as_object().unwrap().keys() {
+        let (tokenizer, reference) = (tokenizer(kind), reference(kind));
+        for text in [varied_text(&mut random, 300_000), "7".repeat(140_000), "海".repeat(50_000)] {
+            let expected = reference.encode_fast(text.as_str(), false).unwrap();
+            assert!(tokenizer.ids(&text) == expected.get_ids(), "{kind}: {text:.20}");
+        }
+    }
+}
+
+#[test]
+fn the_start_of_a_text_is_right_and_costs_what_is_wanted() {
+    let mut random = fastrand::Rng::with_seed(10);
+    for kind in fixture_json("expected.json")["texts"].as_object().unwrap().keys() {
+        let (tokenizer, text) = (tokenizer(kind), varied_text(&mut random, 100_000));
+        let all = tokenizer.ids(&text);
+        for wanted in (0..20).map(|_| random.usize(1..300)) {
+            ENGINE_BYTES.set(0);
+            let Encoded { ids, is_whole } = block_on(tokenizer.encode_start(&text, wanted, None)).unwrap();
+            assert!(!is_whole && ids[..wanted] == all[..wanted], "{kind}, {wanted}");
+            assert!(ENGINE_BYTES.take() < 20_000, "{kind}, {wanted}");
+        }
+    }
+}
+
+#[test]
+fn protected_special_tokens_are_spelled_as_the_library_would_without_them() {
+    for kind in ["byte_level", "byte_fallback"] {
+        let (tokenizer, mut plain) = (tokenizer(kind), reference(kind));
+        plain.set_encode_special_tokens(true);
+        for text in ["a </s> b", "</s></s>", "\u{fdd0}<s>\u{fdd1}", "</</s>s>"] {
+            let mut marked = text.to_owned();
+            let marker = tokenizer.protect(vec![&mut marked], text).unwrap();
+            assert!(marker.is_some(), "{kind}: {text}");
+            let ids = block_on(tokenizer.encode_start(&marked, usize::MAX, marker)).unwrap().ids;
+            assert_eq!(ids, plain.encode_fast(text, false).unwrap().get_ids(), "{kind}: {text}");
+        }
+        assert_eq!(tokenizer.protect(vec![&mut "a < s >".into()], "").unwrap(), None);
     }
 }

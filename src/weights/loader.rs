@@ -108,6 +108,11 @@ impl WeightLoader {
         upload::download_bytes(&self.pieces)
     }
 
+    /// Reads the stored bytes of the declared weights, for the sake of the download cache.
+    pub async fn download(&self, progress: &Progress) -> Result<()> {
+        upload::stream(&self.pieces, progress, async |_, _| Ok(()), async { Ok(()) }).await
+    }
+
     /// The stored elements that they are made from, each counted once.
     pub fn parameters(&self) -> u64 {
         self.used.values().map(|spans| ranges::total(&ranges::merge(spans.clone()))).sum()

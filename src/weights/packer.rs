@@ -6,9 +6,10 @@ use std::rc::Rc;
 use futures::future::LocalBoxFuture;
 use js_sys::Uint8Array;
 
-use super::transform::{Bytes, TensorWriter, Transform};
+use super::transform::{TensorWriter, Transform};
 use crate::backend::Executor;
 use crate::base::Result;
+use crate::base::bytes::Bytes;
 use crate::ensure;
 use crate::formats::StoredType;
 use crate::ops::{MatrixPart, Packing, Program, StoredRows};

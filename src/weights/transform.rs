@@ -1,35 +1,10 @@
 //! What happens to stored bytes on their way into a tensor.
 
-use std::borrow::Cow;
-
 use half::{bf16, f16};
-use js_sys::Uint8Array;
 
 use crate::base::Result;
+use crate::base::bytes::Bytes;
 use crate::tensor::DType;
-
-/// Bytes on either side of the wasm's boundary. They cross it only when they have to, as wasm memory never shrinks.
-#[derive(Clone, Copy)]
-pub enum Bytes<'a> {
-    Js(&'a Uint8Array),
-    Wasm(&'a [u8]),
-}
-
-impl<'a> Bytes<'a> {
-    pub fn in_wasm(self) -> Cow<'a, [u8]> {
-        match self {
-            Self::Js(bytes) => bytes.to_vec().into(),
-            Self::Wasm(bytes) => bytes.into(),
-        }
-    }
-
-    pub fn in_js(self) -> Uint8Array {
-        match self {
-            Self::Js(bytes) => bytes.clone(),
-            Self::Wasm(bytes) => bytes.into(),
-        }
-    }
-}
 
 /// A tensor that takes bytes at any offset, each of them once.
 pub trait TensorWriter {

@@ -6,10 +6,11 @@ use futures::FutureExt;
 use futures::future::{LocalBoxFuture, Shared};
 use js_sys::Uint8Array;
 
-use super::transform::{Bytes, TensorWriter, Transform};
+use super::transform::{TensorWriter, Transform};
 use super::units::{self, Fragments};
 use crate::backend::Executor;
 use crate::base::Result;
+use crate::base::bytes::Bytes;
 use crate::base::ranges::{self, Span};
 use crate::runtime::Tensor;
 use crate::source;
@@ -46,13 +47,29 @@ pub async fn upload(executor: &Executor, pieces: &Pieces, tensors: &[Tensor], pr
     let targets: Vec<UploadTarget> = tensors.iter().cloned().map(UploadTarget::new).collect();
     let feeds: Vec<Vec<Feed>> = pieces.iter().map(|(_, pieces)| pieces.iter().map(Feed::new).collect()).collect();
     let throttle = Throttle { executor, unmarked: Cell::new(0), marks: RefCell::default() };
+    let deliver = async |file: usize, chunk: &Chunk| {
+        throttle.admit(ranges::length(&chunk.span)).await?;
+        feeds[file].iter().try_for_each(|feed| feed.take(chunk, &targets))
+    };
+    let finish = async {
+        targets.iter().try_for_each(UploadTarget::finish)?;
+        executor.idle().await
+    };
+    stream(pieces, progress, deliver, finish).await
+}
+
+/// Gives `deliver` the pieces' bytes. The last report of progress follows `finish`.
+pub async fn stream(
+    pieces: &Pieces,
+    progress: &Progress,
+    deliver: impl AsyncFn(usize, &Chunk) -> Result<()>,
+    finish: impl Future<Output = Result<()>>,
+) -> Result<()> {
     let (total, loaded) = (download_bytes(pieces), Cell::new(0));
     let step = total / PROGRESS_STEPS + 1;
-
     progress.report("weights", 0, total)?;
     let deliver = async |file: usize, chunk: Chunk| {
-        throttle.admit(ranges::length(&chunk.span)).await?;
-        feeds[file].iter().try_for_each(|feed| feed.take(&chunk, &targets))?;
+        deliver(file, &chunk).await?;
         let before = loaded.replace(loaded.get() + ranges::length(&chunk.span));
         if loaded.get() / step > before / step && loaded.get() < total {
             progress.report("weights", loaded.get(), total)?;
@@ -60,8 +77,7 @@ pub async fn upload(executor: &Executor, pieces: &Pieces, tensors: &[Tensor], pr
         Ok(())
     };
     source::stream(&wanted(pieces), &deliver).await?;
-    targets.iter().try_for_each(UploadTarget::finish)?;
-    executor.idle().await?;
+    finish.await?;
     progress.report("weights", total, total)
 }
 

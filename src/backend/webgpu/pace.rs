@@ -1,16 +1,16 @@
 //! Cuts long plans into short submissions, so that the page stays alive and the driver's watchdog quiet.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 
 use futures::FutureExt;
-use futures::future::LocalBoxFuture;
+use futures::future::{LocalBoxFuture, try_join_all};
 
 use super::executor::Executor;
 use super::plan::Plan;
 use crate::base::Result;
 use crate::base::js_host::now;
-use crate::gpu::{Batch, Device};
+use crate::gpu::{Batch, Check, Device};
 
 /// How long one submission should take.
 const SUBMISSION_MS: f64 = 30.0;
@@ -21,12 +21,17 @@ const MIN_WORK: f64 = 2e9;
 /// One submission waits behind the one that runs.
 const IN_FLIGHT: usize = 2;
 
-/// How many multiplications a submission may hold, learnt from how long earlier ones took.
-pub struct Pace(Cell<f64>);
+/// What one run leaves for the next.
+pub struct Pace {
+    /// How many multiplications a submission may hold, learnt from how long earlier ones took.
+    work: Cell<f64>,
+    /// The verdicts on submissions that nobody has heard to be good.
+    unheard: RefCell<Vec<Check>>,
+}
 
 impl Default for Pace {
     fn default() -> Self {
-        Self(Cell::new(MIN_WORK))
+        Self { work: Cell::new(MIN_WORK), unheard: RefCell::default() }
     }
 }
 
@@ -37,11 +42,19 @@ impl Pace {
         PacedRun { pace: self, device: device.clone(), pending, last_answer: now(), target_ms: SUBMISSION_MS }
     }
 
+    /// Whether the device accepted every submission so far. A run that was dropped never heard of its last ones.
+    pub async fn was_all_accepted(&self) -> bool {
+        let unheard = self.unheard.borrow().clone();
+        let is_good = try_join_all(unheard).await.is_ok();
+        self.unheard.take();
+        is_good
+    }
+
     fn learn(&self, work: f64, taken_ms: f64, target_ms: f64) {
-        let (allowed, fitting) = (self.0.get(), work * target_ms / taken_ms.max(1.0));
+        let (allowed, fitting) = (self.work.get(), work * target_ms / taken_ms.max(1.0));
         // A small submission's time is mostly the wait for its answer, so it cannot prove the device slow.
         let least = if work < allowed / 2.0 { allowed } else { MIN_WORK };
-        self.0.set(fitting.min(4.0 * allowed).max(least));
+        self.work.set(fitting.min(4.0 * allowed).max(least));
     }
 }
 
@@ -62,12 +75,14 @@ impl PacedRun<'_> {
             self.wait_until(IN_FLIGHT - 1).await?;
             let (mut batch, mut work) = (Batch::new(&self.device)?, 0.0);
             while let [(dispatch, cost), later @ ..] = rest
-                && (work == 0.0 || work + *cost as f64 <= self.pace.0.get())
+                && (work == 0.0 || work + *cost as f64 <= self.pace.work.get())
             {
                 batch.dispatch(dispatch);
                 (work, rest) = (work + *cost as f64, later);
             }
             let (verdict, done, closed) = (batch.submit(), self.device.idle(), self.device.closed().clone());
+            self.pace.unheard.borrow_mut().retain(|verdict| !matches!(verdict.peek(), Some(Ok(()))));
+            self.pace.unheard.borrow_mut().push(verdict.clone());
             let outcome = async move { closed.race(verdict).await.and(done.await) };
             self.pending.push_back((outcome.boxed_local(), work.max(1.0)));
         }

@@ -81,6 +81,7 @@ fn random_headers_read_back_however_they_arrive() {
 
         let found = whole(&bytes, data + end).unwrap();
         assert_eq!(found.metadata.strings("words").unwrap().unwrap(), words);
+        assert_eq!(found.metadata.values("words", 2).unwrap(), words[..words.len().min(2)]);
         assert_eq!(found.metadata.scalars()["number"], number);
         let located =
             found.tensors.into_values().map(|info| (info.shape, info.bytes.start - data..info.bytes.end - data));

@@ -23,6 +23,10 @@ export interface Methods {
 export interface CallInput {
   /** All of the request that JSON can hold. */
   json: string;
+  /** The names in the call's second argument, so that unknown ones get a warning. */
+  optionNames?: string[];
+  /** The texts to embed, of which `json` has only the places. */
+  texts?: string[];
   images?: ReferenceImage[];
   latents?: Float32Array;
 }
@@ -34,7 +38,14 @@ export interface CallOptions<Event> {
   onEvent?: ((event: Event) => void) | undefined;
 }
 
+/** The most that one prompt or input of a model may hold. */
+export interface InputLimits {
+  tokens: number;
+  characters: number;
+}
+
 export interface Backend {
+  readonly limits: InputLimits;
   /** Starts a call. It has its place in the model's queue when this returns. */
   call<Name extends keyof Methods>(
     method: Name,

@@ -1,4 +1,4 @@
-import type { Source, SourceOptions } from './load-options.js';
+import type { LoadOptions, Source, SourceOptions } from './load-options.js';
 import { startWasm } from '../wasm.js';
 
 /** A model in this origin's cache. */
@@ -31,4 +31,17 @@ export async function deleteCachedModel(
   options?: Pick<SourceOptions, 'hub' | 'revision'>,
 ): Promise<boolean> {
   return (await startWasm()).deleteCachedModel(source, options);
+}
+
+/**
+ * Puts a model of any kind in the cache, so that it then loads with no network. It needs no GPU, and rejects with
+ * `out-of-memory` if storage cannot hold the model. With `update`, it fetches a newer version.
+ */
+export async function downloadModel(source: Source, options?: LoadOptions): Promise<void> {
+  return (await startWasm()).downloadModel(source, options);
+}
+
+/** Asks the source whether its files differ from the cached ones. It is `false` for a model that is not cached. */
+export async function checkForUpdate(source: Source, options?: SourceOptions): Promise<boolean> {
+  return (await startWasm()).checkForUpdate(source, options);
 }

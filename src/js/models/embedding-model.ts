@@ -4,6 +4,7 @@ import type { Backend } from './backend.js';
 import type { EmbeddingRequest, EmbeddingResponse } from './embedding-types.js';
 import { type RequestOptions, endpoint } from './endpoint.js';
 import { createFetch } from './fetch.js';
+import { Model } from './model.js';
 
 /** OpenAI's endpoint for embeddings. Requests run one at a time, in the order of the calls. */
 export interface Embeddings {
@@ -22,27 +23,16 @@ export interface Embeddings {
 }
 
 /** A loaded text encoder, from `loadEmbeddingModel`. Its requests and responses have OpenAI's shapes. */
-export class EmbeddingModel {
+export class EmbeddingModel extends Model {
   /** `embeddings.create` turns texts into vectors. */
   readonly embeddings: Embeddings;
   /** Stands in for `fetch` in an OpenAI client: answers `/v1/embeddings` and `/v1/models`, with no network. */
   readonly fetch: typeof fetch;
-  readonly #backend: Backend;
 
   /** @internal */
   constructor(backend: Backend) {
-    this.#backend = backend;
+    super(backend);
     this.embeddings = endpoint(backend, 'embeddings') as Embeddings;
     this.fetch = createFetch(backend, { embeddings: this.embeddings });
-  }
-
-  /** Frees the model's GPU memory. Pending and later calls reject with `disposed`. A second call does nothing. */
-  dispose(): void {
-    this.#backend.dispose();
-  }
-
-  /** The same as `dispose`, for `using`. */
-  [Symbol.dispose](): void {
-    this.dispose();
   }
 }

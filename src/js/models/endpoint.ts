@@ -1,7 +1,8 @@
 // The `create` method of OpenAI's endpoints.
 
-import { checkSignal } from '../arguments.js';
-import type { Backend } from './backend.js';
+import { checkSignal, copyFields } from '../arguments.js';
+import type { Backend, CallInput } from './backend.js';
+import { checkMessages, checkPrompt, withoutTexts } from './input-limits.js';
 import { toJson } from './json.js';
 import { Reply } from './reply.js';
 
@@ -24,16 +25,30 @@ export interface Endpoint<Request, Response, Chunk> {
   create(request: Request, options?: RequestOptions): Promise<Response | AsyncIterable<Chunk>>;
 }
 
+type Method = 'chat' | 'completions' | 'embeddings';
+
+function toInput({ limits }: Backend, method: Method, request: unknown): CallInput {
+  const isObject = Object.prototype.toString.call(request) === '[object Object]' && !('toJSON' in (request as object));
+  if (!isObject) return { json: toJson('request', request) };
+  const fields = copyFields(request as Record<string, unknown>);
+  if (method === 'chat') checkMessages(fields['messages'], limits);
+  if (method === 'completions') checkPrompt('prompt', fields['prompt'], limits);
+  if (method !== 'embeddings') return { json: toJson('request', fields) };
+  checkPrompt('input', fields['input'], limits);
+  const { input, texts } = withoutTexts(fields['input']);
+  return { json: toJson('request', { ...fields, input }), texts };
+}
+
 /** @internal */
 export function endpoint<Request, Response, Chunk>(
   backend: Backend,
-  method: 'chat' | 'completions' | 'embeddings',
+  method: Method,
 ): Endpoint<Request, Response, Chunk> {
   const create = async (request: { stream?: unknown }, options?: RequestOptions): Promise<unknown> => {
     const signal = checkSignal(options?.signal);
-    const json = toJson('request', request);
+    const input = { ...toInput(backend, method, request), optionNames: Object.keys(options ?? {}) };
     const stream = request?.stream === true;
-    const reply = new Reply((call) => backend.call(method, { json }, call), signal);
+    const reply = new Reply((call) => backend.call(method, input, call), signal);
     await reply.accepted();
     return stream ? reply : (await reply.next()).value;
   };

@@ -4,6 +4,7 @@ import type { Backend } from './backend.js';
 import { type Endpoint, endpoint } from './endpoint.js';
 import { createFetch } from './fetch.js';
 import { toJson } from './json.js';
+import { Model } from './model.js';
 import type {
   ChatCompletion,
   ChatCompletionChunk,
@@ -14,7 +15,7 @@ import type {
 } from './openai-types.js';
 
 /** A loaded language model, from `loadLanguageModel`. Its requests and responses have OpenAI's shapes. */
-export class LanguageModel {
+export class LanguageModel extends Model {
   /** `chat.completions.create` answers a conversation, through the model's own chat template. */
   readonly chat: { readonly completions: Endpoint<ChatCompletionRequest, ChatCompletion, ChatCompletionChunk> };
   /** `completions.create` continues a text or a list of token ids. */
@@ -24,11 +25,10 @@ export class LanguageModel {
    * any host, with no network.
    */
   readonly fetch: typeof fetch;
-  readonly #backend: Backend;
 
   /** @internal */
   constructor(backend: Backend) {
-    this.#backend = backend;
+    super(backend);
     this.chat = { completions: endpoint(backend, 'chat') };
     this.completions = endpoint(backend, 'completions');
     this.fetch = createFetch(backend, { 'chat/completions': this.chat.completions, completions: this.completions });
@@ -36,21 +36,11 @@ export class LanguageModel {
 
   /** The token ids of a text, with no start token added. It does not wait for running requests. */
   async tokenize(text: string): Promise<number[]> {
-    return this.#backend.call('tokenize', { json: toJson('text', text) });
+    return this.backend().call('tokenize', { json: toJson('text', text) });
   }
 
   /** The text of token ids, special tokens included. */
   async detokenize(ids: readonly number[] | Uint32Array | Int32Array): Promise<string> {
-    return this.#backend.call('detokenize', { json: toJson('ids', ids) });
-  }
-
-  /** Frees the model's GPU memory. Pending and later calls reject with `disposed`. A second call does nothing. */
-  dispose(): void {
-    this.#backend.dispose();
-  }
-
-  /** The same as `dispose`, for `using`. */
-  [Symbol.dispose](): void {
-    this.dispose();
+    return this.backend().call('detokenize', { json: toJson('ids', ids) });
   }
 }

@@ -29,6 +29,8 @@ export interface SourceOptions {
   hub?: string;
   /** An access token for private and gated models. It is sent to the hub's origin alone, and never stored. */
   token?: string;
+  /** Asks the source for a newer version. A cached one stays until that is whole. Default: `false`. */
+  update?: boolean;
   /** Stops the load, which then rejects with the signal's reason. */
   signal?: AbortSignal;
   /** Called as bytes arrive. What it throws ends the load. */
@@ -39,6 +41,8 @@ export interface SourceOptions {
 export interface LoadOptions extends SourceOptions {
   /** The runtime that holds the model. Default: one that the model owns. */
   runtime?: Runtime;
+  /** The most GPU memory, in bytes, of the runtime that the model owns. Default: no limit, but 1 GiB on iOS. */
+  memoryBudget?: number;
   /** Runs the model in a worker that the package starts, with the same interface. It cannot go with `runtime`. */
   worker?: boolean;
   /** Converts the weights to about 8.5 or 4.5 bits each while they load. Default: they stay as they are stored. */

@@ -6,14 +6,15 @@ import {
   type Backend,
   type CallInput,
   type CallOptions,
+  type InputLimits,
   type Methods,
   type ModelKind,
   disposedMessage,
 } from './backend.js';
 import { decodePicture } from './pictures.js';
-import { startSandbox } from './sandbox.js';
 
 export class LocalBackend implements Backend {
+  readonly limits: InputLimits;
   readonly #kind: ModelKind;
   #handle: wasm.ModelHandle | undefined;
   /** A running call refers to this object, and so keeps the model from the garbage collector. */
@@ -22,6 +23,7 @@ export class LocalBackend implements Backend {
   private constructor(kind: ModelKind, handle: wasm.ModelHandle) {
     this.#kind = kind;
     this.#handle = handle;
+    this.limits = handle.limits() as InputLimits;
   }
 
   /** The wasm checks `source` and `options`. Without `runtime` the model has one of its own. */
@@ -36,12 +38,12 @@ export class LocalBackend implements Backend {
 
   async call<Name extends keyof Methods>(
     method: Name,
-    { json, images = [], latents }: CallInput,
+    { images = [], ...input }: CallInput,
     { signal, onEvent = () => undefined }: CallOptions<Methods[Name]['event']> = {},
   ): Promise<Methods[Name]['result']> {
     if (!this.#handle) throw new HoldfastError('disposed', disposedMessage(this.#kind));
     const decoders = images.map((image) => () => decodePicture(image));
-    const result = this.#handle.call(method, { json, decoders, latents }, onEvent, signal, startSandbox);
+    const result = this.#handle.call(method, { ...input, decoders }, onEvent, signal);
     this.#running.add(result);
     try {
       return (await result) as Methods[Name]['result'];

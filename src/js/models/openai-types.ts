@@ -112,6 +112,8 @@ export interface ChatCompletionRequest extends GenerationRequest {
   tool_choice?: 'none' | 'auto' | 'required' | { type: 'function'; function: { name: string } } | null;
   /** Whether a reply may hold several calls. Default: `true`. */
   parallel_tool_calls?: boolean | null;
+  /** Whether control tokens typed in a user's message or a tool's result are read as such. Default: they stay text. */
+  parse_special?: boolean | null;
 }
 
 /** Asks for the continuation of a text, with no chat template. */

@@ -2,9 +2,10 @@
 
 import { type HoldfastError, asHoldfastError } from '../errors.js';
 import type { CallOptions, ReplyEvent } from './backend.js';
+import { Unwrapped } from '../unwrapped.js';
 
 /** Keeps what arrives until it is read, so that a slow or absent reader never holds the model up. */
-export class Reply<T> implements AsyncIterableIterator<T> {
+export class Reply<T> extends Unwrapped implements AsyncIterableIterator<T> {
   /** Cancels the call, when the app aborts or leaves. */
   readonly #call = new AbortController();
   readonly #signal: AbortSignal | undefined;
@@ -18,6 +19,7 @@ export class Reply<T> implements AsyncIterableIterator<T> {
   #error: HoldfastError | undefined;
 
   constructor(start: (options: CallOptions<ReplyEvent>) => Promise<unknown>, signal: AbortSignal | undefined) {
+    super();
     signal?.throwIfAborted();
     this.#signal = signal;
     signal?.addEventListener('abort', this.#abandon);

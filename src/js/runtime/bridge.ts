@@ -1,6 +1,6 @@
 // Turns the app's values into what the wasm takes, and back.
 
-import { invalidArgument } from '../arguments.js';
+import { MAX_ITEMS, invalidArgument } from '../arguments.js';
 import { HoldfastError } from '../errors.js';
 import { type PackedFunc, Scalar, ShapeTuple, TVMArray, TVMObject } from './objects.js';
 import { CPU, DLDevice, Tensor, WEBGPU } from './tensor.js';
@@ -75,7 +75,7 @@ export class Bridge {
     throw invalidArgument(place, 'a Tensor', tensor);
   }
 
-  toWire(value: unknown, place: string, nesting = 0): Wire {
+  toWire(value: unknown, place: string, nesting = 0, count = { items: 0 }): Wire {
     const wrapper = wrapperOf(value);
     if (wrapper) return { ticket: this.ticketOf(wrapper, place) };
     if (typeof value === 'function') return this.#callback(value as (...args: unknown[]) => unknown);
@@ -89,7 +89,9 @@ export class Bridge {
     if (nesting > MAX_NESTING) {
       throw new HoldfastError('invalid-argument', `plain arrays may nest ${MAX_NESTING} deep, found more at ${place}`);
     }
-    return Array.from(value, (item, index) => this.toWire(item, `${place}[${index}]`, nesting + 1));
+    count.items += value.length;
+    if (count.items > MAX_ITEMS) throw invalidArgument(place, `at most ${MAX_ITEMS} items in all`, count.items);
+    return Array.from(value, (item, index) => this.toWire(item, `${place}[${index}]`, nesting + 1, count));
   }
 
   fromWire(wire: Wire): unknown {

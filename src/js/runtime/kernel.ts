@@ -5,6 +5,7 @@ import type { Bridge } from './bridge.js';
 import { HoldfastError } from '../errors.js';
 import type { Tensor } from './tensor.js';
 import type { wasm } from '../wasm.js';
+import { Unwrapped } from '../unwrapped.js';
 
 /** What `Runtime.compileKernel` takes. */
 export interface KernelSource {
@@ -17,12 +18,13 @@ export interface KernelSource {
 }
 
 /** A compiled compute shader. It belongs to no scope, and stays usable after the runtime recovers from a loss. */
-export class Kernel {
+export class Kernel extends Unwrapped {
   readonly #bridge: Bridge;
   #handle: wasm.KernelHandle | undefined;
 
   /** @internal */
   constructor(bridge: Bridge, handle: wasm.KernelHandle) {
+    super();
     this.#bridge = bridge;
     this.#handle = handle;
   }

@@ -3,6 +3,7 @@
 /// <reference lib="esnext.disposable" preserve="true" />
 
 import type { Bridge } from './bridge.js';
+import { Unwrapped } from '../unwrapped.js';
 
 /** TVM's index for each type. */
 const TYPE_INDEX: Record<string, number> = { 'ffi.Function': 68, 'ffi.Shape': 69, 'ffi.Tensor': 70, 'ffi.Array': 71 };
@@ -12,7 +13,7 @@ const OBJECT_TYPE_INDEX = 64;
  * Owns one reference to an object of a runtime. The reference ends with `dispose`, with the scope that the wrapper is
  * attached to, or, if it is detached, when the wrapper is garbage-collected. Any use after that throws `disposed`.
  */
-export class TVMObject {
+export class TVMObject extends Unwrapped {
   /** @internal */
   declare readonly bridge: Bridge;
   /** @internal */
@@ -20,6 +21,7 @@ export class TVMObject {
 
   /** @internal */
   constructor(bridge: Bridge, ticket: number) {
+    super();
     this.bridge = bridge;
     this.ticket = ticket;
   }

@@ -3,6 +3,7 @@
 import { invalidArgument } from '../arguments.js';
 import type { Bridge } from './bridge.js';
 import { Tensor } from './tensor.js';
+import { Unwrapped } from '../unwrapped.js';
 
 /** Options of `Ops.rope`. */
 export interface RopeOptions {
@@ -30,11 +31,12 @@ export interface AttentionOptions {
  * Transformer operations on GPU tensors of `bfloat16`, `float16` or `float32`, in any mix. Each checks its operands,
  * computes in f32, and returns at once a new tensor in the current scope, with the dtype of its first operand.
  */
-export class Ops {
+export class Ops extends Unwrapped {
   readonly #bridge: Bridge;
 
   /** @internal */
   constructor(bridge: Bridge) {
+    super();
     this.#bridge = bridge;
   }
 

@@ -1,6 +1,6 @@
 // The runtime as an app sees it.
 
-import { checkFunction, copyList, copyShape, invalidArgument } from '../arguments.js';
+import { checkFunction, copyIntegers, copyList, copyShape, invalidArgument } from '../arguments.js';
 import { Bridge, wrapperOf } from './bridge.js';
 import { Kernel, type KernelSource } from './kernel.js';
 import { type PackedFunc, Scalar, ShapeTuple, type TVMArray } from './objects.js';
@@ -15,7 +15,8 @@ import {
 } from './types.js';
 import { type Scopeable, Scopes } from './scopes.js';
 import { type DLDevice, Tensor, isGpu } from './tensor.js';
-import { startWasm, wasm } from '../wasm.js';
+import { startWasm, type wasm } from '../wasm.js';
+import { Unwrapped } from '../unwrapped.js';
 
 /** Any function that an app may pack. */
 type Callback = (...args: never[]) => unknown;
@@ -23,7 +24,7 @@ type Callback = (...args: never[]) => unknown;
 /** Starts a runtime, by default on a WebGPU device of its own. */
 export async function createRuntime(options: RuntimeOptions = {}): Promise<Runtime> {
   if (typeof options !== 'object' || !options) throw invalidArgument('createRuntime', 'an object of options', options);
-  const { RuntimeHandle } = await startWasm();
+  const { RuntimeHandle } = await startWasm('runtime');
   return new Runtime(await RuntimeHandle.create(options));
 }
 
@@ -46,7 +47,7 @@ function extent(shape: readonly unknown[], index: number): number {
  * Reference-counted objects, and the device that holds their tensors. Method names follow tvmjs's `Instance`.
  * A call that returns an object needs an open scope, and attaches the object to it.
  */
-export class Runtime {
+export class Runtime extends Unwrapped {
   /** Transformer operations on this runtime's GPU tensors. */
   readonly ops: Ops;
   /** @internal */
@@ -56,6 +57,7 @@ export class Runtime {
 
   /** @internal */
   constructor(handle: wasm.RuntimeHandle) {
+    super();
     this.#handle = handle;
     this.bridge = new Bridge(handle);
     this.ops = new Ops(this.bridge);
@@ -129,7 +131,7 @@ export class Runtime {
         extent(shape, 4),
       );
     }
-    return new ShapeTuple(this.bridge, ticket || this.#handle.make_shape(copyList('makeShapeTuple', shape)));
+    return new ShapeTuple(this.bridge, ticket || this.#handle.make_shape(copyIntegers('makeShapeTuple', shape)));
   }
 
   /** An array of anything that a packed function can take. Plain arrays inside it become arrays too. */
@@ -265,7 +267,7 @@ export class Runtime {
   /** The version and the device, for a bug report. */
   info(): RuntimeInfo {
     const device = this.#handle.last_device() as GPUDevice | undefined;
-    return { version: wasm.RuntimeHandle.version(), ...describeDevice(device) };
+    return { version: this.#handle.version(), ...describeDevice(device) };
   }
 
   /** The runtime's counters. They can be read after disposal too. */

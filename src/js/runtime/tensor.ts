@@ -4,6 +4,7 @@ import { copyShape, invalidArgument } from '../arguments.js';
 import type { Bridge } from './bridge.js';
 import { HoldfastError } from '../errors.js';
 import { TVMObject } from './objects.js';
+import { Unwrapped } from '../unwrapped.js';
 
 /** DLPack's device types. */
 export const CPU = 1;
@@ -32,7 +33,7 @@ const MAX_NUMBERS = 2 ** 28;
 export const readings = new WeakSet<object>();
 
 /** Where a tensor lives: `runtime.cpu()` or `runtime.webgpu()`. */
-export class DLDevice {
+export class DLDevice extends Unwrapped {
   /** DLPack's number for the kind of device: 1 for the CPU, 15 for WebGPU. */
   readonly deviceType: number;
   /** Always 0. */
@@ -41,6 +42,7 @@ export class DLDevice {
 
   /** @internal */
   constructor(bridge: Bridge, deviceType: number) {
+    super();
     this.#bridge = bridge;
     this.deviceType = deviceType;
   }
@@ -51,7 +53,7 @@ export class DLDevice {
   }
 
   /** `cpu:0` or `webgpu:0`. */
-  toString(): string {
+  override toString(): string {
     return this.deviceType === WEBGPU ? 'webgpu:0' : 'cpu:0';
   }
 }

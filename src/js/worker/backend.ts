@@ -4,6 +4,7 @@ import {
   type Backend,
   type CallInput,
   type CallOptions,
+  type InputLimits,
   type Methods,
   type ModelKind,
   disposedMessage,
@@ -11,10 +12,12 @@ import {
 import type { WorkerConnection } from './connection.js';
 
 export class WorkerBackend implements Backend {
+  readonly limits: InputLimits;
   readonly #kind: ModelKind;
   readonly #connection: WorkerConnection;
 
-  constructor(kind: ModelKind, connection: WorkerConnection) {
+  constructor(kind: ModelKind, connection: WorkerConnection, limits: InputLimits) {
+    this.limits = limits;
     this.#kind = kind;
     this.#connection = connection;
     connection.endWith(this);

@@ -1,16 +1,18 @@
 // Loads a model of any kind in a worker of its own.
 
-import { checkFunction, checkSignal } from '../arguments.js';
+import { checkFunction, checkSignal, copyFields, copyList } from '../arguments.js';
 import { HoldfastError } from '../errors.js';
-import type { ModelKind } from '../models/backend.js';
+import type { InputLimits, ModelKind } from '../models/backend.js';
 import type { LoadOptions, LoadProgress, Source } from '../models/load-options.js';
 import { WorkerBackend } from './backend.js';
 import { WorkerConnection } from './connection.js';
 import { startWorker } from './start.js';
 
+const MAX_FILES = 100_000;
+
 /** A load that fails leaves no worker. */
 export async function loadInWorker(kind: ModelKind, source: Source, options: LoadOptions): Promise<WorkerBackend> {
-  const { runtime, signal: givenSignal, onProgress, worker: _worker, ...plain } = options;
+  const { runtime, signal: givenSignal, onProgress = options.onProgress, worker: _worker, ...plain } = copyFields(options);
   if (runtime != null) {
     const reason = 'a runtime and its device belong to the thread that made them';
     throw new HoldfastError('invalid-argument', `expected either runtime or worker, found both: ${reason}`);
@@ -26,8 +28,8 @@ export async function loadInWorker(kind: ModelKind, source: Source, options: Loa
 
   const connection = new WorkerConnection(await startWorker(signal));
   try {
-    await connection.call<void, LoadProgress>(call, { signal, onEvent: onProgress });
-    return new WorkerBackend(kind, connection);
+    const limits = await connection.call<InputLimits, LoadProgress>(call, { signal, onEvent: onProgress });
+    return new WorkerBackend(kind, connection, limits);
   } catch (error) {
     connection.endWhenIdle();
     throw error;
@@ -39,7 +41,8 @@ function portable(source: unknown): unknown {
   if (typeof source === 'string') return /^\.{0,2}\//.test(source) ? resolve(source) : source;
   const { href, item } = (source ?? {}) as { href?: unknown; item?: unknown };
   if (typeof href === 'string') return href;
-  return Array.isArray(source) || typeof item === 'function' ? Array.from(source as File[], namedByPath) : source;
+  const files = typeof item === 'function' ? Array.from(source as FileList) : source;
+  return Array.isArray(files) ? (copyList('source', files, MAX_FILES) as File[]).map(namedByPath) : source;
 }
 
 /** Resolves a URL against the page's. A worker would resolve it against its own script's. */

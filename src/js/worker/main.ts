@@ -2,6 +2,7 @@
 
 import { asHoldfastError } from '../errors.js';
 import { LocalBackend } from '../models/local-backend.js';
+import { onTrap } from '../wasm.js';
 import type { FromWorker, ToWorker, WorkerCall } from './protocol.js';
 import { receiveEmbedded, setWasmUrls } from './wasm-sources.js';
 
@@ -15,7 +16,7 @@ function send(message: FromWorker): void {
 async function perform(call: WorkerCall, signal: AbortSignal, onEvent: (event: unknown) => void): Promise<unknown> {
   if (call.method !== 'load') return model?.call(call.method, call.input, { signal, onEvent });
   model = await LocalBackend.load(call.kind, call.source, { ...call.options, signal, onProgress: onEvent });
-  return undefined;
+  return model.limits;
 }
 
 async function answer(id: number, call: WorkerCall): Promise<void> {
@@ -25,8 +26,6 @@ async function answer(id: number, call: WorkerCall): Promise<void> {
     const value = await perform(call, controller.signal, (event) => send({ type: 'event', id, event }));
     send({ type: 'result', id, value });
   } catch (error) {
-    // A trap leaves the wasm in any state.
-    if (error instanceof WebAssembly.RuntimeError) return crash(error);
     const { code, message } = asHoldfastError(error);
     send({ type: 'failure', id, code, message });
   } finally {
@@ -61,6 +60,5 @@ addEventListener('message', ({ data }: MessageEvent<ToWorker>) => {
   }
 });
 addEventListener('messageerror', () => crash('a message to it could not be read'));
-addEventListener('unhandledrejection', ({ reason }) => {
-  if (reason instanceof WebAssembly.RuntimeError) crash(reason);
-});
+// The worker holds one model, which a trap takes with it.
+onTrap(crash);

@@ -31,4 +31,9 @@ function source(name: WasmName): WasmSource {
   return { locate: () => new URL(urls[name] ?? ''), importParts: () => [askForEmbedded(name)] };
 }
 
-export const WASM_SOURCES: Record<WasmName, WasmSource> = { core: source('core'), grammar: source('grammar') };
+export const WASM_SOURCES: Record<WasmName, WasmSource> = {
+  main: source('main'),
+  runtime: source('runtime'),
+  text: source('text'),
+  grammar: source('grammar'),
+};

@@ -96,6 +96,10 @@ impl Session for LanguageSession {
 impl LanguageSession {
     /// Takes `reply` from where it stands to its end.
     async fn run(&mut self, reply: &mut Generation<'_>, listener: &mut dyn TokenListener) -> Result<()> {
+        // An abort may have come between a submission that the GPU refused and the report of that.
+        if !self.pace.was_all_accepted().await {
+            self.model.network.cache.tokens.clear();
+        }
         loop {
             match self.run_stretch(reply, listener).await {
                 Ok(false) => {}

@@ -94,8 +94,8 @@ impl<'a> Choice<'a> {
     fn text(&mut self, token: u32) -> String {
         let bytes = self.model.tokenizer.token_bytes(token);
         let reads_tags = self.splitter.expects_tags() || self.calls.is_some() || self.request.grammar.is_some();
-        if !self.model.tokenizer.is_special(token) || (reads_tags && ModelText::is_tag(&bytes)) {
-            return self.detokenizer.push(&bytes);
+        if !self.model.tokenizer.is_special(token) || (reads_tags && ModelText::is_tag(bytes)) {
+            return self.detokenizer.push(bytes);
         }
         self.saw_end_token = self.request.stops.iter().any(|stop| stop.as_bytes() == bytes);
         String::new()

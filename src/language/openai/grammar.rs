@@ -3,21 +3,11 @@
 use serde_json::{Value, json};
 
 use super::reasoning::{self, Phase};
+use super::schema::Schema;
 use super::tools::{self, Convention, Tools};
 use crate::base::Result;
 use crate::base::fields::Fields;
 use crate::language::model_text::ModelText;
-
-/// What may stand between two pieces of JSON. Were it unbounded, a model could write it for ever.
-const JSON_SPACE: &str = r"[ ]|\n[ \t]{0,24}";
-
-/// A JSON Schema, and the field of the request that holds it.
-#[derive(Clone)]
-pub struct Schema {
-    pub path: String,
-    /// As a Lark expression.
-    lark: String,
-}
 
 /// The texts that a reply may be: those of any one of `alternatives`.
 pub struct Grammar {
@@ -28,13 +18,6 @@ pub struct Grammar {
 }
 
 impl Schema {
-    /// `schema` is an object.
-    pub fn new(path: String, mut schema: Value) -> Self {
-        // This replaces any options of the caller's, some of which would let invalid output through.
-        schema["x-guidance"] = json!({ "whitespace_pattern": JSON_SPACE });
-        Self { path, lark: format!("%json {schema}") }
-    }
-
     /// Gives nothing for plain text.
     pub fn read_response_format(request: &Fields) -> Result<Option<Self>> {
         let Some(format) = request.get("response_format") else { return Ok(None) };
@@ -43,7 +26,7 @@ impl Schema {
             kind.as_str().filter(|kind| ["text", "json_object", "json_schema"].contains(kind))
         })?;
         let schema = match kind {
-            "json_object" => Some(Self::new("response_format".into(), json!({ "type": "object" }))),
+            "json_object" => Some(Self::new("response_format".into(), json!({ "type": "object" }))?),
             "json_schema" => Some(Self::read_described(format.object("json_schema")?)?),
             _ => None,
         };
@@ -56,13 +39,8 @@ impl Schema {
         fields.flag("strict")?;
         let schema =
             fields.required("schema", "a JSON Schema object", |schema| schema.is_object().then_some(schema))?;
-        let schema = Self::new(fields.path("schema"), schema.clone());
+        let schema = Self::new(fields.path("schema"), schema.clone())?;
         fields.finish().map(|()| schema)
-    }
-
-    /// The grammar of this schema alone.
-    pub fn grammar(&self) -> String {
-        format!("start: {}\n", self.lark)
     }
 }
 
@@ -71,7 +49,7 @@ impl Grammar {
     pub fn new(model: &ModelText, phase: Phase, format: Option<&Schema>, tools: Option<&Tools>) -> Option<Self> {
         let tools = tools.filter(|tools| format.is_some() || tools.is_enforced());
         let format = format.filter(|_| tools.is_none_or(|tools| !tools.required));
-        let mut answers = Vec::from_iter(format.map(|schema| format!("answer: {}\n", schema.lark)));
+        let mut answers = Vec::from_iter(format.map(|schema| format!("answer: {}\n", schema.lark())));
         let mut schemas = Vec::from_iter(format.cloned());
         if let Some(tools) = tools {
             answers.push(calls(tools, model.convention(), !tools.required && format.is_none()));
@@ -114,7 +92,7 @@ fn calls(tools: &Tools, convention: Convention, may_talk: bool) -> String {
     let mut options = Vec::new();
     for (index, tool) in tools.callable.iter().enumerate() {
         options.push(format!("{} arguments{index} \"}}\"", literal(&convention.head(&tool.name))));
-        rules += &format!("arguments{index}: {}\n", tool.parameters.lark);
+        rules += &format!("arguments{index}: {}\n", tool.parameters.lark());
     }
     rules + &format!("call: {}\n", options.join(" | "))
 }

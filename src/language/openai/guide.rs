@@ -1,48 +1,64 @@
-//! Holds a reply to its grammar, with the engine in `grammar/`, which runs in a wasm instance of its own.
+//! Holds a reply to its grammar, with the engine in `sandboxes/grammar`, which runs in a wasm instance of its own.
 
 use std::rc::Rc;
 
 use futures::future::LocalBoxFuture;
 
 use super::grammar::Grammar;
+use super::schema::Schema;
+use crate::base::bytes::Bytes;
+use crate::base::pause::Pause;
+use crate::base::sandbox::{self, Sandbox};
 use crate::base::{Error, Result};
 use crate::error;
 use crate::language::model_text::ModelText;
 
 /// How much of the engine's complaint an error quotes. It may hold the whole schema.
 const QUOTED_CHARACTERS: usize = 300;
-
-/// An instance of the grammar engine. `grammar/src/lib.rs` has its commands.
-pub trait Sandbox {
-    /// A failure is the engine's own words.
-    fn call(&self, command: &str, input: &[u8]) -> Result<Vec<u8>, String>;
-
-    /// Whether a call has trapped, after which none works.
-    fn is_broken(&self) -> bool;
-}
+/// How many parts of a refused schema are tried, to name the one at fault.
+const MAX_BLAMED_PARTS: usize = 1000;
+const MAX_MEMORY_BYTES: u32 = 1 << 30;
 
 /// Makes an instance, and fetches the engine if it is the first.
 pub type StartSandbox = Rc<dyn Fn() -> LocalBoxFuture<'static, Result<Box<dyn Sandbox>>>>;
 
+pub fn start_engine() -> StartSandbox {
+    Rc::new(|| Box::pin(async { sandbox::load("grammar").await?.start(MAX_MEMORY_BYTES) }))
+}
+
 /// Refuses a schema that cannot be enforced. The instance is a new one, so that a trap harms no other request.
 pub async fn check(grammar: &Grammar, start: &StartSandbox) -> Result<()> {
     let sandbox = start().await?;
+    let complaint = |schema: &Schema| sandbox.call("check", Bytes::Wasm(schema.grammar().as_bytes())).err();
+    let mut pause = Pause::start();
     for schema in &grammar.schemas {
-        sandbox.call("check", schema.grammar().as_bytes()).map_err(|reason| refusal(&schema.path, &reason))?;
+        pause.if_due().await;
+        let Some(report) = complaint(schema) else { continue };
+        // The engine does not say where in the schema its trouble is.
+        for part in schema.parts().iter().take(if sandbox.is_broken() { 0 } else { MAX_BLAMED_PARTS }) {
+            if complaint(part).is_some_and(|own| reason(&own) == reason(&report)) {
+                return Err(refusal(&part.path, &report));
+            }
+            pause.if_due().await;
+        }
+        return Err(refusal(&schema.path, &report));
     }
     Ok(())
 }
 
 /// Keeps of llguidance's `report` what speaks of the schema. The caller has never seen its grammar or its options.
-fn refusal(path: &str, report: &str) -> Error {
+fn reason(report: &str) -> &str {
     let first = report.lines().next().unwrap_or_default();
-    let reason = match first.split_once("failed to compile JSON schema: ").map_or(first, |(_, cause)| cause) {
+    match first.split_once("failed to compile JSON schema: ").map_or(first, |(_, cause)| cause) {
         "NoExtensionBias" => "no text can fit it",
         "regex parse error:" => report.lines().find_map(|line| line.strip_prefix("error: ")).unwrap_or("a bad pattern"),
         cause if cause.starts_with("oneOf constraints") => "the options of a oneOf may overlap; anyOf allows that",
         cause => cause,
-    };
-    let reason: String = reason.chars().take(QUOTED_CHARACTERS).collect();
+    }
+}
+
+fn refusal(path: &str, report: &str) -> Error {
+    let reason: String = reason(report).chars().take(QUOTED_CHARACTERS).collect();
     error!(InvalidArgument, "{path}: expected a schema that can be enforced: {reason}")
 }
 
@@ -63,7 +79,7 @@ impl Guides {
             Some(sandbox) => sandbox,
             None => {
                 let sandbox = start().await?;
-                sandbox.call("vocabulary", &vocabulary(model, vocab_size)).map_err(|reason| {
+                sandbox.call("vocabulary", Bytes::Wasm(&vocabulary(model, vocab_size))).map_err(|reason| {
                     error!(UnsupportedModel, "structured output cannot use the tokenizer: {reason}")
                 })?;
                 sandbox
@@ -80,7 +96,7 @@ fn vocabulary(model: &ModelText, vocab_size: u32) -> Vec<u8> {
     let mut list = Vec::new();
     for token in 0..vocab_size {
         let bytes = model.tokenizer.token_bytes(token);
-        let is_text = !model.tokenizer.is_special(token) || ModelText::is_tag(&bytes);
+        let is_text = !model.tokenizer.is_special(token) || ModelText::is_tag(bytes);
         if is_text && !model.end_tokens.contains(&token) && !bytes.contains(&0xff) {
             list.extend(bytes);
         }
@@ -121,6 +137,6 @@ impl Guide<'_> {
     }
 
     fn call(&self, command: &str, input: &[u8]) -> Result<Vec<u8>> {
-        self.sandbox.call(command, input).map_err(|reason| refusal(self.path, &reason))
+        self.sandbox.call(command, Bytes::Wasm(input)).map_err(|reason| refusal(self.path, &reason))
     }
 }

@@ -15,7 +15,7 @@ fn number(logprob: f32) -> Value {
 pub fn chat(tokenizer: &Tokenizer, tokens: &[(Sampled, usize)]) -> Value {
     let entry = |token, logprob| {
         let bytes = tokenizer.token_bytes(token);
-        json!({ "token": String::from_utf8_lossy(&bytes), "logprob": number(logprob), "bytes": bytes })
+        json!({ "token": String::from_utf8_lossy(bytes), "logprob": number(logprob), "bytes": bytes })
     };
     let step = |(sampled, _): &(Sampled, usize)| {
         let mut step = entry(sampled.token, sampled.logprob);
@@ -30,7 +30,7 @@ pub fn chat(tokenizer: &Tokenizer, tokens: &[(Sampled, usize)]) -> Value {
 pub fn completion(tokenizer: &Tokenizer, tokens: &[(Sampled, usize)]) -> Value {
     // Names are keys here, so parts of characters are spelt out and stay distinct.
     let name = |token| {
-        String::from_utf8(tokenizer.token_bytes(token)).unwrap_or_else(|partial| {
+        String::from_utf8(tokenizer.token_bytes(token).to_vec()).unwrap_or_else(|partial| {
             partial.as_bytes().iter().fold("bytes:".to_owned(), |name, byte| format!("{name}\\x{byte:02x}"))
         })
     };

@@ -14,6 +14,13 @@ pub fn read(request: &Fields) -> Result<Vec<Value>> {
     each("messages", messages, message)
 }
 
+/// The texts that come from a user or from a tool, and so may say anything.
+pub fn untrusted_texts(messages: &mut [Value]) -> Vec<&mut String> {
+    let untrusted = messages.iter_mut().filter(|message| message["role"] == "user" || message["role"] == "tool");
+    let fields = untrusted.filter_map(Value::as_object_mut).flatten().filter(|(key, _)| *key != "role");
+    fields.filter_map(|(_, value)| if let Value::String(text) = value { Some(text) } else { None }).collect()
+}
+
 fn message(fields: &Fields) -> Result<Value> {
     let role = fields.required("role", "system, developer, user, assistant or tool", |value| {
         value.as_str().filter(|role| ROLES.contains(role))
@@ -51,13 +58,14 @@ fn text_part<'a>(fields: &Fields<'a>) -> Result<&'a str> {
     fields.required("text", "a string", Value::as_str)
 }
 
-/// OpenAI sends arguments as JSON text, and templates want them parsed.
+/// OpenAI sends arguments as JSON text, and templates want them parsed. A reply that ran out of tokens leaves them cut
+/// off, and clients send it back as it came, so text that is no JSON counts as no arguments.
 fn tool_call(fields: &Fields) -> Result<Value> {
     fields.optional("type", "\"function\"", |kind| (kind == "function").then_some(()))?;
     let function = fields.object("function")?;
     let name = function.required("name", "a string", Value::as_str)?;
-    let arguments: Value =
-        function.required("arguments", "a string of JSON", |text| serde_json::from_str(text.as_str()?).ok())?;
+    let arguments = function.required("arguments", "a string of JSON", Value::as_str)?;
+    let arguments: Value = serde_json::from_str(arguments).unwrap_or_else(|_| json!({}));
     function.get("parsed_arguments");
     function.finish()?;
     // A call that was put together from chunks has one.

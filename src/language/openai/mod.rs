@@ -9,5 +9,6 @@ pub mod prompt;
 pub mod reasoning;
 pub mod request;
 pub mod response;
+mod schema;
 mod stop;
 pub mod tools;

@@ -8,8 +8,9 @@ use super::request::{Limits, MAX_CHOICES};
 use super::tools::Tools;
 use crate::base::Result;
 use crate::base::fields::{Fields, integer, wrong};
+use crate::base::pause::Pause;
 use crate::language::model_text::ModelText;
-use crate::text::{Conversation, MAX_TEXT_BYTES};
+use crate::text::{Conversation, Encoded, MAX_TEXT_BYTES};
 use crate::{bail, ensure};
 
 /// Names that the request itself fills, or that are options of transformers and not variables of a template.
@@ -21,14 +22,14 @@ pub struct Prompt {
     pub phase: Phase,
 }
 
-pub fn read_chat(
-    fields: &Fields,
+pub async fn read_chat(
+    fields: &Fields<'_>,
     model: &ModelText,
     tools: Option<&Tools>,
     limits: Limits,
     local_time: u64,
 ) -> Result<Prompt> {
-    let (messages, tools) = model.convention().present(messages::read(fields)?, tools.map(|tools| &tools.definitions));
+    let (mut messages, parse_special) = (messages::read(fields)?, fields.is_on("parse_special")?);
     let none = Map::new();
     let variables = fields.optional("chat_template_kwargs", "an object", Value::as_object)?.unwrap_or(&none);
     if let Some(name) = RESERVED_VARIABLES.iter().find(|name| variables.contains_key(**name)) {
@@ -37,18 +38,31 @@ pub fn read_chat(
             "chat_template_kwargs.{name}: expected a variable of the template, found a reserved name"
         );
     }
-    let text = model.template.render(&Conversation { messages: &messages, tools, variables, local_time })?;
-    check_size("messages", &text, limits)?;
+    let render = |messages: &[Value]| {
+        let (messages, tools) = model.convention().present(messages.to_vec(), tools.map(|tools| &tools.definitions));
+        model.template.render(&Conversation { messages: &messages, tools, variables, local_time })
+    };
+    let (text, wanted) = (render(&messages)?, limits.context_length as usize);
+    let mut encoded = model.tokenizer.encode_start(&text, wanted, None).await?;
+    // Looking for control tokens reads all the text, so it waits until that is known to fit. Few chats have any.
+    if !parse_special
+        && encoded.ids.len() < wanted
+        && let Some(marker) = model.tokenizer.protect(messages::untrusted_texts(&mut messages), &text)?
+    {
+        encoded = model.tokenizer.encode_start(&render(&messages)?, wanted, Some(marker)).await?;
+    }
+    if let Some(start) = model.chat_start.filter(|start| encoded.ids.first() != Some(start)) {
+        encoded.ids.insert(0, start);
+    }
     let phase = match model.thinks {
         true if text.trim_end().ends_with(OPEN) => Phase::ReasoningStart,
         true => Phase::Undecided,
         false => Phase::Answer,
     };
-    // The template writes the start token itself.
-    Ok(Prompt { tokens: check_tokens("messages", model.tokenizer.encode(&text)?, limits)?, phase })
+    Ok(Prompt { tokens: check_tokens("messages", encoded, limits)?, phase })
 }
 
-pub fn read_completions(fields: &Fields, model: &ModelText, limits: Limits) -> Result<Vec<Prompt>> {
+pub async fn read_completions(fields: &Fields<'_>, model: &ModelText, limits: Limits) -> Result<Vec<Prompt>> {
     match fields.get("prompt").unwrap_or(&Value::Null) {
         Value::Array(batch) if batch.first().is_some_and(|first| first.is_string() || first.is_array()) => {
             let count = batch.len();
@@ -57,23 +71,24 @@ pub fn read_completions(fields: &Fields, model: &ModelText, limits: Limits) -> R
                 InvalidArgument,
                 "prompt: expected at most {MAX_CHOICES} prompts, found {count}"
             );
-            batch
-                .iter()
-                .enumerate()
-                .map(|(index, one)| completion(&format!("prompt[{index}]"), one, model, limits))
-                .collect()
+            let (mut prompts, mut pause) = (Vec::new(), Pause::start());
+            for (index, one) in batch.iter().enumerate() {
+                prompts.push(completion(&format!("prompt[{index}]"), one, model, limits).await?);
+                pause.if_due().await;
+            }
+            Ok(prompts)
         }
-        one => Ok(vec![completion("prompt", one, model, limits)?]),
+        one => Ok(vec![completion("prompt", one, model, limits).await?]),
     }
 }
 
-fn completion(path: &str, prompt: &Value, model: &ModelText, limits: Limits) -> Result<Prompt> {
+async fn completion(path: &str, prompt: &Value, model: &ModelText, limits: Limits) -> Result<Prompt> {
     let tokens = match prompt {
         Value::String(text) => {
             check_size(path, text, limits)?;
-            model.tokenizer.encode_input(text)?
+            model.tokenizer.encode_input(text, limits.context_length as usize).await?
         }
-        Value::Array(_) => token_ids(path, prompt)?,
+        Value::Array(_) => Encoded { ids: token_ids(path, prompt)?, is_whole: true },
         other => return Err(wrong(path, "a string or a list of token ids", other)),
     };
     Ok(Prompt { tokens: check_tokens(path, tokens, limits)?, phase: Phase::Answer })
@@ -92,19 +107,22 @@ fn check_size(path: &str, text: &str, Limits { context_length, .. }: Limits) -> 
     ensure!(
         text.len() <= MAX_TEXT_BYTES,
         ContextOverflow,
-        "{path}: the prompt has {} bytes, over the limit of {MAX_TEXT_BYTES}, and the context holds {context_length} tokens",
+        "{path}: the prompt has {} bytes, over the limit of {MAX_TEXT_BYTES}, and the maximum context length is {context_length} tokens",
         text.len()
     );
     Ok(())
 }
 
-fn check_tokens(path: &str, tokens: Vec<u32>, Limits { context_length, vocab_size }: Limits) -> Result<Vec<u32>> {
+fn check_tokens(path: &str, encoded: Encoded, Limits { context_length, vocab_size }: Limits) -> Result<Vec<u32>> {
+    let Encoded { ids: tokens, is_whole } = encoded;
     let count = tokens.len();
     ensure!(count > 0, InvalidArgument, "{path}: expected at least one token, found none");
     ensure!(
         count < context_length as usize,
         ContextOverflow,
-        "{path}: the prompt has {count} tokens, and the context of {context_length} tokens must hold it and a reply"
+        "{path}: the prompt has {}{count} tokens, and the maximum context length of {context_length} tokens must hold it \
+         and a reply",
+        if is_whole { "" } else { "more than " }
     );
     if let Some(id) = tokens.iter().find(|id| **id >= vocab_size) {
         bail!(

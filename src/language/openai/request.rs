@@ -2,8 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::grammar::{Grammar, Schema};
+use super::grammar::Grammar;
 use super::prompt::{self, Prompt};
+use super::schema::Schema;
 use super::tools::Tools;
 use crate::base::Result;
 use crate::base::fields::{Fields, integer, wrong};
@@ -57,7 +58,13 @@ pub struct CompletionRequest {
 }
 
 impl CompletionRequest {
-    pub fn read(endpoint: Endpoint, body: &Value, model: &ModelText, limits: Limits, arrival: Arrival) -> Result<Self> {
+    pub async fn read(
+        endpoint: Endpoint,
+        body: &Value,
+        model: &ModelText,
+        limits: Limits,
+        arrival: Arrival,
+    ) -> Result<Self> {
         let fields = Fields::of_argument("", body)?;
         let mut sampling = Sampling { seed: arrival.entropy, ..model.sampling.clone() };
         read_shared_sampling(&fields, &mut sampling, 2.0)?;
@@ -70,8 +77,10 @@ impl CompletionRequest {
             Endpoint::Completions => (None, None),
         };
         let prompts = match endpoint {
-            Endpoint::Chat => vec![prompt::read_chat(&fields, model, tools.as_ref(), limits, arrival.local_time)?],
-            Endpoint::Completions => prompt::read_completions(&fields, model, limits)?,
+            Endpoint::Chat => {
+                vec![prompt::read_chat(&fields, model, tools.as_ref(), limits, arrival.local_time).await?]
+            }
+            Endpoint::Completions => prompt::read_completions(&fields, model, limits).await?,
         };
         let request = Self {
             endpoint,

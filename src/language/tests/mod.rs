@@ -1,6 +1,7 @@
 //! The request layer on a fake engine.
 
 mod concurrency;
+mod prompts;
 mod replies;
 mod tools;
 mod validation;
@@ -18,10 +19,11 @@ use serde_json::{Value, json};
 use super::engine::{Engine, GenerationJob, Sampled, Sampling, TokenListener};
 use super::model::{LanguageCall, LanguageModel};
 use super::model_text::{ModelText, TextFiles};
-use super::openai::guide::Sandbox;
 use super::openai::request::{Arrival, Endpoint};
+use crate::base::bytes::Bytes;
+use crate::base::sandbox::Sandbox;
 use crate::base::{Result, Signal};
-use crate::text::tests::fixture;
+use crate::text::tests::{engine, fixture};
 
 const CONTEXT: u32 = 200;
 /// Larger than the tokenizers'.
@@ -78,7 +80,7 @@ impl Engine for FakeEngine {
 struct FakeSandbox;
 
 impl Sandbox for FakeSandbox {
-    fn call(&self, _: &str, _: &[u8]) -> Result<Vec<u8>, String> {
+    fn call(&self, _: &str, _: Bytes) -> Result<Vec<u8>, String> {
         Ok(Vec::new())
     }
 
@@ -112,17 +114,17 @@ impl Bench {
     }
 
     fn with_context(kind: &str, files: TextFiles, context: u32) -> Result<Self> {
-        let text = ModelText::from_files(TextFiles {
-            tokenizer_json: &fixture(&format!("{kind}/tokenizer.json")),
-            tokenizer_config: Some(&fixture(&format!("{kind}/tokenizer_config.json"))),
-            ..files
-        })?;
+        let text = ModelText::from_files(
+            &engine(),
+            Bytes::Wasm(&fixture(&format!("{kind}/tokenizer.json"))),
+            TextFiles { tokenizer_config: Some(&fixture(&format!("{kind}/tokenizer_config.json"))), ..files },
+        )?;
         let record = Rc::<RefCell<FakeRecord>>::default();
         Ok(Self { model: LanguageModel::new("fake", text, FakeEngine(record.clone(), context)), record })
     }
 
     fn ids(&self, text: &str) -> Vec<u32> {
-        self.model.tokenize(&text.into()).unwrap()
+        block_on(self.model.tokenize(text.into()).unwrap()).unwrap()
     }
 
     /// Makes the engine say `text` and then the end token.

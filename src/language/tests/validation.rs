@@ -22,7 +22,7 @@ fn a_wrong_or_unsupported_field_is_named() {
     for (list, body) in [(chat_fields, chat as fn(Value) -> Value), (completion_fields, completion)] {
         for fields in list.as_array().unwrap() {
             let name = fields.as_object().unwrap().keys().next().unwrap();
-            let error = bench.submit(body(fields.clone())).err().unwrap_or_else(|| panic!("accepted {fields}"));
+            let error = bench.run(body(fields.clone())).err().unwrap_or_else(|| panic!("accepted {fields}"));
             assert!(error.code == Code::InvalidArgument && error.message.starts_with(name), "{fields}: {error}");
         }
     }
@@ -32,7 +32,7 @@ fn a_wrong_or_unsupported_field_is_named() {
 #[test]
 fn a_wrong_message_is_named_by_its_path() {
     let bench = Bench::new("byte_level");
-    let call = json!({ "function": { "name": "f", "arguments": "{" } });
+    let call = json!({ "function": { "name": "f", "arguments": {} } });
     let cases = [
         (json!(null), "messages[0]:"),
         (json!({ "role": "robot", "content": "" }), "messages[0].role:"),
@@ -64,7 +64,7 @@ fn an_overflow_gives_both_numbers() {
         (json!("x".repeat(321)), "321 tokens"),
         (json!("x".repeat(5_000_000)), "5000000 bytes"),
     ] {
-        let error = bench.submit(json!({ "prompt": prompt, "stream": true })).err().unwrap();
+        let error = bench.run(json!({ "prompt": prompt, "stream": true })).err().unwrap();
         assert!(
             error.code == Code::ContextOverflow
                 && error.message.contains(&format!("has {size}"))

@@ -4,7 +4,7 @@ use serde::Serialize;
 use wasm_bindgen::JsValue;
 
 use super::folder::{self, Folder};
-use super::layout::{self, Manifest};
+use super::layout::Manifest;
 use super::writes;
 use crate::base::Result;
 use crate::base::js_host::{describe, sleep};
@@ -33,7 +33,7 @@ pub async fn list() -> Vec<CachedModel> {
         let (Some(Manifest { source, hub, revision, complete }), Ok(pieces)) = (manifest, folder.pieces().await) else {
             continue;
         };
-        let complete = complete.is_some_and(|contents| contents.bytes <= layout::coverage(&pieces));
+        let complete = complete.is_some_and(|contents| contents.bytes <= contents.held_in(&pieces));
         let bytes = pieces.iter().map(|piece| u64::from(piece.length)).sum();
         models.push(CachedModel { source, hub, revision, bytes, complete });
     }

@@ -1,7 +1,9 @@
 //! Moves pieces between memory and storage, on worker threads where it can.
 
 use std::cell::{Cell, RefCell};
+use std::pin::pin;
 
+use futures::future::{Either, select};
 use js_sys::{Array, Promise, Uint8Array};
 use wasm_bindgen::prelude::*;
 use wasm_bindgen_futures::JsFuture;
@@ -10,16 +12,19 @@ use xxhash_rust::xxh64::Xxh64;
 
 use super::folder::Folder;
 use super::layout::{CachedPiece, MAX_PIECE_BYTES};
-use crate::base::js_host::{object, property};
-use crate::source::chunk;
+use crate::base::bytes;
+use crate::base::js_host::{object, property, sleep};
+use crate::base::package::EndOnTrap;
 
 /// A smaller piece is not worth starting a thread for.
 const WORKER_BYTES: u32 = 1 << 20;
 /// Bytes are summed through a window of wasm memory that stays in the processor's cache.
 const WINDOW_BYTES: u32 = 128 << 10;
+/// No event tells of a worker that the browser ends. One that is silent for this long counts as dead.
+const SILENCE_MS: f64 = 20_000.0;
 
 thread_local! {
-    /// Set when a worker did not start, as under a strict Content Security Policy.
+    /// Set when a worker died, or did not start, as under a strict Content Security Policy.
     static WORKERS_REFUSED: Cell<bool> = const { Cell::new(false) };
 }
 
@@ -42,7 +47,7 @@ impl Disk {
         if buffer.byte_length() == MAX_PIECE_BYTES {
             self.buffers.borrow_mut().push(Uint8Array::new(&buffer));
         } else {
-            chunk::free(bytes);
+            bytes::free(bytes);
         }
     }
 
@@ -64,13 +69,17 @@ impl Disk {
 
     pub async fn write(&self, folder: &Folder, piece: &CachedPiece, bytes: &mut Uint8Array) -> Result<(), JsValue> {
         if !self.transfer(folder, piece, bytes, true).await {
+            if bytes.length() != piece.length {
+                _ = folder.remove(&piece.name()).await;
+                return Err("the worker that writes to it has stopped".into());
+            }
             folder.write(&piece.name(), bytes).await?;
         }
         self.recycle(bytes);
         Ok(())
     }
 
-    /// Whether a worker did it. `bytes` is usable afterwards either way.
+    /// Whether a worker did it. If one died, it took `bytes` along, and left an empty view.
     async fn transfer(&self, folder: &Folder, piece: &CachedPiece, bytes: &mut Uint8Array, write: bool) -> bool {
         if piece.length < WORKER_BYTES || WORKERS_REFUSED.get() {
             return false;
@@ -85,11 +94,10 @@ impl Disk {
         let request =
             object(&[("path", &path), ("name", &piece.name().into()), ("bytes", bytes), ("write", &write.into())]);
         let answer = async {
-            thread.0.post_message_with_transfer(&request, &Array::of1(&bytes.buffer()))?;
+            thread.worker.post_message_with_transfer(&request, &Array::of1(&bytes.buffer()))?;
             thread.answer().await
         };
-        // A worker that died took the bytes along, and left an empty view that fails its checksum when read.
-        let Ok(answer) = answer.await else { return false };
+        let Ok(answer) = answer.await.inspect_err(|_| WORKERS_REFUSED.set(true)) else { return false };
         self.idle.borrow_mut().push(thread);
         *bytes = property(&answer, "bytes").unchecked_into();
         property(&answer, "done").is_truthy()
@@ -98,7 +106,7 @@ impl Disk {
 
 impl Drop for Disk {
     fn drop(&mut self) {
-        self.buffers.get_mut().iter().for_each(chunk::free);
+        self.buffers.get_mut().iter().for_each(bytes::free);
     }
 }
 
@@ -113,7 +121,10 @@ pub fn checksum(seed: u64, bytes: &Uint8Array) -> u64 {
     hash.digest()
 }
 
-struct Thread(Worker);
+struct Thread {
+    worker: Worker,
+    _on_trap: EndOnTrap,
+}
 
 impl Thread {
     /// Waits for the worker's first message, so that no bytes are handed to one that cannot run.
@@ -123,22 +134,26 @@ impl Thread {
         let url = Url::create_object_url_with_blob(&script)?;
         let worker = Worker::new(&url);
         Url::revoke_object_url(&url)?;
-        let thread = Self(worker?);
+        let worker = worker?;
+        let thread = Self { _on_trap: EndOnTrap::new(&worker, "terminate"), worker };
         thread.answer().await?;
         Ok(thread)
     }
 
     async fn answer(&self) -> Result<JsValue, JsValue> {
         let event = Promise::new(&mut |resolve, reject| {
-            self.0.set_onmessage(Some(&resolve));
-            self.0.set_onerror(Some(&reject));
+            self.worker.set_onmessage(Some(&resolve));
+            self.worker.set_onerror(Some(&reject));
         });
-        Ok(property(&JsFuture::from(event).await?, "data"))
+        match select(JsFuture::from(event), pin!(sleep(SILENCE_MS))).await {
+            Either::Left((event, _)) => Ok(property(&event?, "data")),
+            Either::Right(_) => Err(JsValue::UNDEFINED),
+        }
     }
 }
 
 impl Drop for Thread {
     fn drop(&mut self) {
-        self.0.terminate();
+        self.worker.terminate();
     }
 }

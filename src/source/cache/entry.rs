@@ -1,6 +1,10 @@
 //! One model's part of the cache. Trouble with storage is a warning here, never a failure.
+//!
+//! The manifest names one whole version of the model. A load that asks the server, because the app wants an update or
+//! the address has another query, stores its pieces beside that version's and touches none of those. One write of the
+//! manifest then makes it the successor, and only after that are the old pieces removed.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, Ref, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::pin::pin;
 use std::rc::{Rc, Weak};
@@ -28,6 +32,16 @@ const WRITE_PAUSE_MS: f64 = 50.0;
 const LISTING_MS: f64 = 1000.0;
 /// A tab that stores nothing for this long is not waited for.
 const PATIENCE_MS: f64 = 20_000.0;
+/// A smaller download is not worth asking the browser how much room there is.
+const MIN_ESTIMATED_BYTES: u64 = 1 << 20;
+
+/// When a whole version in the cache is used without asking the server.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Trust {
+    Never,
+    IfSameQuery,
+    Always,
+}
 
 /// Clones share one state.
 #[derive(Clone)]
@@ -38,8 +52,10 @@ struct EntryState {
     name: String,
     /// Made by the first write, so that a wrong name leaves nothing behind.
     folder: Mutex<Option<Folder>>,
-    /// What the manifest says, if it is complete.
+    /// The whole version that the manifest named, if there was one.
     complete: RefCell<Option<CachedFiles>>,
+    /// Whether that version is the one in use, so that the server is not asked about its files.
+    trusted: Cell<bool>,
     /// What the server said since the entry was opened.
     seen: RefCell<BTreeMap<String, Option<Version>>>,
     pieces: RefCell<BTreeSet<CachedPiece>>,
@@ -50,18 +66,23 @@ struct EntryState {
     /// Whether an earlier load left pieces.
     resumed: bool,
     writable: Cell<bool>,
-    full: Cell<bool>,
+    /// Whether the app has been told that storage cannot hold the model.
+    warned: Cell<bool>,
     disk: RefCell<Weak<Disk>>,
 }
 
 impl CacheEntry {
     /// `None` without storage.
-    pub async fn open(address: &Address, writable: bool) -> Option<Self> {
+    pub async fn open(address: &Address, writable: bool, trust: Trust) -> Option<Self> {
         writes::settle().await;
-        Self::read_from_storage(address, writable).await.inspect_err(|thrown| warn_if(writable, address, thrown)).ok()
+        let entry = Self::read_from_storage(address, writable, trust).await;
+        if let (Err(thrown), true) = (&entry, writable) {
+            warn_uncached(address, "unavailable", &describe(thrown));
+        }
+        entry.ok()
     }
 
-    async fn read_from_storage(address: &Address, writable: bool) -> Result<Self, JsValue> {
+    async fn read_from_storage(address: &Address, writable: bool, trust: Trust) -> Result<Self, JsValue> {
         let root = Folder::root(writable).await?;
         let name = folder::entry_name(address).await?;
         let (folder, manifest, pieces) = match root.child(&name, false).await {
@@ -78,22 +99,36 @@ impl CacheEntry {
             address: address.clone(),
             name,
             folder: Mutex::new(folder),
-            complete: RefCell::new(complete.filter(|contents| contents.query == layout::query_hash(address))),
+            trusted: Cell::new(complete.as_ref().is_some_and(|contents| match trust {
+                Trust::IfSameQuery => contents.query == layout::query_hash(address),
+                trust => trust == Trust::Always,
+            })),
+            complete: RefCell::new(complete),
             seen: RefCell::default(),
             resumed: !pieces.is_empty(),
             pieces: RefCell::new(pieces.into_iter().collect()),
             touched: RefCell::default(),
             next_listing: Cell::new(0.0),
             writable: Cell::new(writable),
-            full: Cell::new(false),
+            warned: Cell::new(false),
             disk: RefCell::default(),
         })))
     }
 
-    /// Whether a load succeeded, and its pieces are still there.
+    /// The whole version that is in use.
+    fn in_use(&self) -> Option<Ref<'_, CachedFiles>> {
+        Ref::filter_map(self.0.complete.borrow(), |contents| contents.as_ref().filter(|_| self.0.trusted.get())).ok()
+    }
+
+    /// Whether the version in use has been loaded before, and its pieces are still there.
     pub fn is_complete(&self) -> bool {
-        let held = layout::coverage(self.0.pieces.borrow().iter());
-        self.0.complete.borrow().as_ref().is_some_and(|contents| contents.bytes <= held)
+        self.0.trusted.get() && self.has_whole_version()
+    }
+
+    /// Whether some version loads with no network, be it the one in use or the one before.
+    pub fn has_whole_version(&self) -> bool {
+        let is_held = |contents: &CachedFiles| contents.bytes <= contents.held_in(self.0.pieces.borrow().iter());
+        self.0.complete.borrow().as_ref().is_some_and(is_held)
     }
 
     pub fn is_writable(&self) -> bool {
@@ -101,20 +136,74 @@ impl CacheEntry {
     }
 
     pub fn commit(&self) -> Option<String> {
-        self.0.complete.borrow().as_ref()?.commit.clone()
+        self.in_use()?.commit.clone()
     }
 
     /// What a finished load knew of a file: its version, or that there is none.
     pub fn recall(&self, path: &str) -> Option<Option<Version>> {
-        self.0.complete.borrow().as_ref()?.files.get(path).cloned()
+        self.in_use()?.files.get(path).cloned()
     }
 
-    /// Notes what the server says of a file, and removes the pieces that may be of another version.
-    pub async fn note(&self, path: &str, version: Option<&Version>) {
-        self.0.seen.borrow_mut().insert(path.into(), version.cloned());
+    /// The same of every file, whether or not that version is in use.
+    pub fn known_files(&self) -> BTreeMap<String, Option<Version>> {
+        self.0.complete.borrow().as_ref().map(|contents| contents.files.clone()).unwrap_or_default()
+    }
+
+    /// Whether a load finished that never looked for this file.
+    pub fn was_completed_without(&self, path: &str) -> bool {
+        self.in_use().is_some_and(|contents| !contents.files.contains_key(path))
+    }
+
+    /// Notes what the server says of a file, and removes the pieces that may be of another unfinished version.
+    ///
+    /// Without a validator, the file's pieces would get the names of the whole version's. So it is given one.
+    pub async fn note(&self, path: &str, mut version: Option<&mut Version>) {
+        if let Some(version) = version.as_mut().filter(|version| version.validator.is_none())
+            && self.whole_version_ids().contains(&FileId::new(path, version))
+        {
+            version.validator = Some(format!("fetched at {}", js_sys::Date::now()));
+        }
+        self.0.seen.borrow_mut().insert(path.into(), version.as_deref().cloned());
         let Some(version) = version else { return };
         let file = FileId::new(path, version);
-        self.remove(|piece| piece.file.path == file.path && (piece.file != file || version.validator.is_none())).await;
+        self.remove_unfinished(|piece| {
+            piece.file.path == file.path && (piece.file != file || version.validator.is_none())
+        })
+        .await;
+    }
+
+    /// Warns now if storage has no room for a download, so that the app can stop before it begins.
+    pub async fn expect_bytes(&self, bytes: u64) {
+        if bytes >= MIN_ESTIMATED_BYTES
+            && self.is_writable()
+            && let Some(room) = folder::room().await.filter(|&room| room < bytes)
+        {
+            self.warn_once("full", &format!("it has room for {room} of {bytes} bytes"));
+        }
+    }
+
+    fn warn_once(&self, state: &str, cause: &str) {
+        if !self.0.warned.replace(true) {
+            warn_uncached(&self.0.address, state, cause);
+        }
+    }
+
+    fn whole_version_ids(&self) -> BTreeSet<FileId> {
+        self.0.complete.borrow().as_ref().map(CachedFiles::ids).unwrap_or_default()
+    }
+
+    /// Stops writing if the version in use has a successor by now, as when an old model reloads after a device loss.
+    async fn yield_to_successor(&self) {
+        let Some(own) = self.in_use().map(|own| own.ids()) else { return };
+        let Some(folder) = self.0.folder.lock().await.clone() else { return };
+        if folder
+            .manifest()
+            .await
+            .and_then(|manifest| manifest.complete)
+            .is_some_and(|stored| !stored.ids().is_superset(&own))
+        {
+            self.0.writable.set(false);
+        }
     }
 
     /// The threads and buffers in use. Hold it to keep them from one transfer to the next.
@@ -131,6 +220,7 @@ impl CacheEntry {
 
     /// Waits while another tab downloads that part of a file, and learns what other tabs have stored.
     pub async fn take_turn(&self, file: FileId, part: u64) -> Option<Lock> {
+        self.yield_to_successor().await;
         if !self.is_writable() {
             return None;
         }
@@ -201,30 +291,33 @@ impl CacheEntry {
     /// Marks the entry complete: a model was built from its files.
     pub async fn finish(&self, commit: Option<String>) {
         writes::settle().await;
-        let before = self.0.complete.borrow().clone();
-        if self.0.full.get() && before.is_none() {
-            // Half a model is not worth the last of the origin's storage.
-            self.0.pieces.take();
-            return self.remove_if_empty().await;
-        }
+        self.yield_to_successor().await;
         if !self.is_writable() {
             return;
         }
-        let mut files = before.as_ref().map(|contents| contents.files.clone()).unwrap_or_default();
-        files.extend(self.0.seen.borrow().clone());
-        let used: BTreeSet<_> =
-            files.iter().filter_map(|(path, version)| Some(FileId::new(path, version.as_ref()?))).collect();
-        self.remove(|piece| !used.contains(&piece.file)).await;
-        let bytes = layout::coverage(self.0.pieces.borrow().iter());
-        let contents = Some(CachedFiles { commit, query: layout::query_hash(&self.0.address), bytes, files });
-        if contents != before {
-            self.set_complete(contents).await;
+        let before = self.in_use().as_deref().cloned();
+        let mut contents = before
+            .clone()
+            .unwrap_or_else(|| CachedFiles { query: layout::query_hash(&self.0.address), ..CachedFiles::default() });
+        contents.commit = commit;
+        contents.files.extend(self.0.seen.borrow().clone());
+        contents.bytes = contents.held_in(self.0.pieces.borrow().iter());
+        if before.as_ref() == Some(&contents) {
+            // Any other pieces are the start of a successor.
+            return;
+        }
+        let used = contents.ids();
+        if self.set_complete(Some(contents)).await {
+            self.0.trusted.set(true);
+            self.remove(|piece| !used.contains(&piece.file)).await;
         }
     }
 
-    /// Makes the next load ask the server about every file.
+    /// Makes the next load ask the server about every file, since those of the version in use are no longer there.
     pub async fn distrust(&self) {
-        if self.0.complete.take().is_some() {
+        self.yield_to_successor().await;
+        if self.0.trusted.replace(false) {
+            self.0.complete.take();
             self.set_complete(None).await;
         }
     }
@@ -233,22 +326,29 @@ impl CacheEntry {
     /// may have come from an earlier load, so that the server's files deserve a try.
     pub async fn reject(&self) -> bool {
         writes::settle().await;
-        if self.0.complete.borrow().is_some() {
+        if self.0.trusted.get() {
             return false;
         }
         let touched = self.0.touched.take();
-        self.remove(|piece| touched.contains(piece)).await;
+        self.remove_unfinished(|piece| touched.contains(piece)).await;
         if self.is_writable() {
             self.remove_if_empty().await;
         }
         self.0.resumed
     }
 
-    async fn set_complete(&self, contents: Option<CachedFiles>) {
+    async fn set_complete(&self, contents: Option<CachedFiles>) -> bool {
         let manifest = manifest_of(&self.0.address, contents);
-        if self.attempt(async |folder| folder.set_manifest(&manifest).await).await {
+        let is_written = self.attempt(async |folder| folder.set_manifest(&manifest).await).await;
+        if is_written {
             self.0.complete.replace(manifest.complete);
         }
+        is_written
+    }
+
+    async fn remove_unfinished(&self, is_stale: impl Fn(&CachedPiece) -> bool) {
+        let kept = self.whole_version_ids();
+        self.remove(|piece| is_stale(piece) && !kept.contains(&piece.file)).await;
     }
 
     async fn remove(&self, is_stale: impl Fn(&CachedPiece) -> bool) {
@@ -277,8 +377,8 @@ impl CacheEntry {
             let Err(thrown) = async { write(&self.folder().await?).await }.await else { return true };
             let is_full = folder::is_named(&thrown, "QuotaExceededError");
             if is_full || attempt == WRITE_ATTEMPTS {
-                self.0.full.set(self.0.full.get() || is_full);
-                warn_if(self.0.writable.replace(false), &self.0.address, &thrown);
+                self.0.writable.set(false);
+                self.warn_once(if is_full { "full" } else { "unavailable" }, &describe(&thrown));
             } else {
                 sleep(WRITE_PAUSE_MS * f64::from(1 << attempt)).await;
             }
@@ -303,10 +403,6 @@ fn manifest_of(address: &Address, complete: Option<CachedFiles>) -> Manifest {
     Manifest { source: address.name.clone(), hub: address.hub.clone(), revision: address.revision.clone(), complete }
 }
 
-fn warn_if(condition: bool, address: &Address, thrown: &JsValue) {
-    if condition {
-        let state = if folder::is_named(thrown, "QuotaExceededError") { "full" } else { "unavailable" };
-        let name = &address.name;
-        warn(&format!("Holdfast: {name} is loaded without being cached, as storage is {state}: {}", describe(thrown)));
-    }
+fn warn_uncached(address: &Address, state: &str, cause: &str) {
+    warn(&format!("Holdfast: {} is loaded without being cached, as storage is {state}: {cause}", address.name));
 }

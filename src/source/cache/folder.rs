@@ -6,6 +6,7 @@ use wasm_bindgen_futures::JsFuture;
 use web_sys::{FileSystemDirectoryHandle, FileSystemFileHandle, FileSystemWritableFileStream};
 
 use super::layout::{self, CachedPiece, Manifest};
+use crate::base::bytes;
 use crate::base::js_host::{object, property};
 use crate::source::address::Address;
 use crate::source::directory;
@@ -14,6 +15,9 @@ use crate::source::directory;
 extern "C" {
     #[wasm_bindgen(catch, js_namespace = ["navigator", "storage"], js_name = getDirectory)]
     fn private_root() -> Result<Promise, JsValue>;
+
+    #[wasm_bindgen(catch, js_namespace = ["navigator", "storage"])]
+    fn estimate() -> Result<Promise, JsValue>;
 
     #[wasm_bindgen(catch, js_namespace = ["crypto", "subtle"])]
     fn digest(algorithm: &str, data: &Uint8Array) -> Result<Promise, JsValue>;
@@ -32,6 +36,12 @@ pub struct Folder {
 pub async fn entry_name(address: &Address) -> Result<String, JsValue> {
     let hash = JsFuture::from(digest("SHA-256", &layout::key(address).as_bytes().into())?).await?;
     Ok(Uint8Array::new(&hash).to_vec().iter().map(|byte| format!("{byte:02x}")).collect())
+}
+
+/// How many more bytes the origin may store, if the browser says.
+pub async fn room() -> Option<u64> {
+    let estimate = JsFuture::from(estimate().ok()?).await.ok()?;
+    Some((property(&estimate, "quota").as_f64()? - property(&estimate, "usage").as_f64()?) as u64)
 }
 
 impl Folder {
@@ -79,7 +89,10 @@ impl Folder {
         let handle = self.handle.get_file_handle_with_options(name, &object(&[("create", &true.into())]));
         let handle: FileSystemFileHandle = JsFuture::from(handle).await?.unchecked_into();
         let stream: FileSystemWritableFileStream = JsFuture::from(handle.create_writable()).await?.unchecked_into();
-        JsFuture::from(stream.write_with_buffer_source(bytes)?).await?;
+        // Safari writes the whole buffer behind a view.
+        let own = bytes.slice(0, bytes.length());
+        JsFuture::from(stream.write_with_buffer_source(&own)?).await?;
+        bytes::free(&own);
         JsFuture::from(stream.close()).await.map(drop)
     }
 

@@ -1,6 +1,6 @@
 //! Version 1 of the cache's format, as `docs/loading.md` describes it. Any change needs a new version.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh64::xxh64;
@@ -36,6 +36,18 @@ pub struct CachedFiles {
     pub bytes: u64,
     /// `None` for a file that the source lacks.
     pub files: BTreeMap<String, Option<Version>>,
+}
+
+impl CachedFiles {
+    pub fn ids(&self) -> BTreeSet<FileId> {
+        self.files.iter().filter_map(|(path, version)| Some(FileId::new(path, version.as_ref()?))).collect()
+    }
+
+    /// How many bytes of these files `pieces` hold. Those of a newer version may lie beside them.
+    pub fn held_in<'a>(&self, pieces: impl IntoIterator<Item = &'a CachedPiece>) -> u64 {
+        let ids = self.ids();
+        coverage(pieces.into_iter().filter(|piece| ids.contains(&piece.file)))
+    }
 }
 
 pub fn query_hash(address: &Address) -> String {
@@ -86,7 +98,7 @@ impl CachedPiece {
 }
 
 /// How many different bytes of their files the pieces hold.
-pub fn coverage<'a>(pieces: impl IntoIterator<Item = &'a CachedPiece>) -> u64 {
+fn coverage<'a>(pieces: impl IntoIterator<Item = &'a CachedPiece>) -> u64 {
     let mut files = BTreeMap::<FileId, Vec<Span>>::new();
     for piece in pieces {
         files.entry(piece.file).or_default().push(piece.span());

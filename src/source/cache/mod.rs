@@ -12,7 +12,7 @@ mod lock;
 mod recorder;
 mod writes;
 
-pub(super) use entry::CacheEntry;
+pub(super) use entry::{CacheEntry, Trust};
 pub(super) use layout::{CachedPiece, FileId};
 pub(super) use recorder::Recorder;
 pub(super) use writes::settle;

@@ -48,12 +48,12 @@ impl Download {
             has_ranges: Cell::new(has_ranges),
         };
         if let Some(known) = origin.cache.as_ref().and_then(|cache| cache.recall(path)) {
-            let missing = || status::missing(&origin.remote.address.name, path, "none when it was cached");
+            let missing = || status::missing(origin.remote.address.folder(), path, "none when it was cached");
             return Ok(known.map(|version| new(version, Vec::new(), None)).ok_or_else(missing));
         }
-        let found = origin.remote.find(path).await?;
+        let mut found = origin.remote.find(path).await?;
         if let Some(cache) = &origin.cache {
-            cache.note(path, found.as_ref().ok().map(|found| &found.version)).await;
+            cache.note(path, found.as_mut().ok().map(|found| &mut found.version)).await;
             if let Ok(Found { version, head, .. }) = &found {
                 cache.save(FileId::new(path, version), Chunk::new(0, head.as_slice().into()));
             }

@@ -9,11 +9,12 @@ use wasm_bindgen::prelude::*;
 use wasm_bindgen_futures::JsFuture;
 use web_sys::AbortController;
 
+use crate::base::bytes;
 use crate::base::js_host::{describe, object, property, sleep};
+use crate::base::package::EndOnTrap;
 use crate::base::ranges::{self, Span};
 use crate::base::{Error, Result};
 use crate::error;
-use crate::source::chunk;
 
 /// A connection that is silent for this long has stalled.
 const STALL_SECONDS: f64 = 20.0;
@@ -35,12 +36,24 @@ extern "C" {
     fn read(this: &BodyReader, into: Option<Uint8Array>) -> Promise;
 }
 
+/// What a request asks for.
+#[derive(Clone, Copy)]
+pub enum Wanted<'a> {
+    /// It is not empty.
+    Range(&'a Span),
+    Whole,
+    Headers,
+}
+
 /// Closes its connection when dropped.
-struct Connection(AbortController);
+struct Connection {
+    controller: AbortController,
+    _on_trap: EndOnTrap,
+}
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        self.0.abort();
+        self.controller.abort();
     }
 }
 
@@ -54,25 +67,28 @@ pub struct RangeResponse {
 }
 
 impl RangeResponse {
-    /// GET for a span that is not empty, HEAD for none.
-    pub async fn fetch(url: &str, span: Option<&Span>, token: Option<&str>) -> Result<Self> {
-        let connection = Connection(AbortController::new().map_err(failure)?);
+    pub async fn fetch(url: &str, wanted: Wanted<'_>, token: Option<&str>, on_hub: bool) -> Result<Self> {
+        let span = if let Wanted::Range(span) = wanted { Some(span) } else { None };
+        let controller = AbortController::new().map_err(failure)?;
+        let connection = Connection { _on_trap: EndOnTrap::new(&controller, "abort"), controller };
         let range = span.map(|span| ("Range", JsValue::from(format!("bytes={}-{}", span.start, span.end - 1))));
         // The browser removes this header when a redirect leaves the origin.
         let authorization = token.map(|token| ("Authorization", JsValue::from(format!("Bearer {token}"))));
         let headers: Vec<_> = range.iter().chain(&authorization).map(|(name, value)| (*name, value)).collect();
         let init = object(&[
-            ("method", &if span.is_some() { "GET" } else { "HEAD" }.into()),
+            ("method", &if matches!(wanted, Wanted::Headers) { "HEAD" } else { "GET" }.into()),
             ("headers", &object(&headers)),
             // The browser's cache would store the bytes a second time and take requests for one URL in turn.
             ("cache", &"no-store".into()),
-            ("signal", &connection.0.signal()),
+            // The hub answers 404 to pages on some hosts, such as workers.dev. Other servers may want to know the page.
+            ("referrerPolicy", &if on_hub { "no-referrer" } else { "" }.into()),
+            ("signal", &connection.controller.signal()),
         ]);
         let response: web_sys::Response = unless_stalled(fetch(url, &init).map_err(failure)?).await?.unchecked_into();
         let (mut reader, mut room) = (None, None);
         if let Some(body) = response.body().map(JsCast::unchecked_into::<BodyStream>) {
             let filling = body.get_reader(&object(&[("mode", &"byob".into())]));
-            let length = span.map_or(0, ranges::length).clamp(READ_BYTES / 32, READ_BYTES) as u32;
+            let length = span.map_or(READ_BYTES, ranges::length).clamp(READ_BYTES / 32, READ_BYTES) as u32;
             room = filling.is_ok().then(|| Uint8Array::new_with_length(length));
             reader = Some(filling.or_else(|_| body.get_reader(&JsValue::UNDEFINED)).map_err(failure)?);
         }
@@ -81,6 +97,11 @@ impl RangeResponse {
 
     pub fn status(&self) -> u16 {
         self.response.status()
+    }
+
+    /// The address that answered, after any redirects.
+    pub fn url(&self) -> String {
+        self.response.url()
     }
 
     /// `None` also for a header that another origin does not expose.
@@ -102,7 +123,7 @@ impl RangeResponse {
 
 impl Drop for RangeResponse {
     fn drop(&mut self) {
-        self.room.take().inspect(chunk::free);
+        self.room.take().inspect(bytes::free);
     }
 }
 

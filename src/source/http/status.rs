@@ -22,6 +22,8 @@ pub struct Version {
 pub enum Failure {
     /// Worth another attempt, after at least this many seconds.
     Passing(Error, f64),
+    /// The browser gave no answer, or not all of one. That is worth another attempt too.
+    Broken(Error),
     /// There is no such file. The error is for a caller that needs it.
     Missing(Error),
     Final(Error),
@@ -44,6 +46,8 @@ pub struct ResponseHead {
     pub validator: Option<String>,
     pub commit: Option<String>,
     pub is_html: bool,
+    /// The origin that answered, if a redirect led to another than the one asked.
+    pub elsewhere: Option<String>,
     error_code: Option<String>,
     wait_seconds: Option<f64>,
 }
@@ -75,6 +79,7 @@ impl ResponseHead {
             commit: header("x-repo-commit")
                 .filter(|id| id.len() == 40 && id.bytes().all(|byte| byte.is_ascii_hexdigit())),
             is_html: header("content-type").is_some_and(|kind| kind.starts_with("text/html")),
+            elsewhere: None,
             error_code: header("x-error-code"),
             wait_seconds: retry_after.or(reset).filter(|seconds: &f64| seconds.is_finite()),
         }
@@ -93,7 +98,7 @@ impl ResponseHead {
 
     /// Fails unless the status is an answer about the file's bytes. 416 is one: the file is shorter.
     pub fn check(&self, address: &Address, path: &str, has_token: bool) -> Result<(), Failure> {
-        let (status, name) = (self.status, &address.name);
+        let (status, name) = (self.status, address.folder());
         let refused = |advice: &str| error!(Network, "{name}/{path}: the server answered with status {status}{advice}");
         Err(match (status, self.error_code.as_deref()) {
             (200 | 206 | 416, _) => return Ok(()),
@@ -101,6 +106,11 @@ impl ResponseHead {
                 error!(Network, "the server answered with status {status}"),
                 self.wait_seconds.unwrap_or(0.0),
             ),
+            // The hub has allowed the download by redirecting, and signs a new address for each attempt.
+            (403, None) if address.on_hub && self.elsewhere.is_some() => {
+                let cdn = self.elsewhere.as_deref().unwrap_or_default();
+                Failure::passing(error!(Network, "the hub's CDN, {cdn}, answered with status {status}"))
+            }
             (_, Some("GatedRepo")) => {
                 let token = if has_token {
                     "check that `token` is of that account and may read gated models"

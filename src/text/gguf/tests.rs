@@ -30,12 +30,12 @@ fn ids_equal_those_of_llama_cpp_and_decode_to_the_text() {
             if expected.starts_with(&[1, 1]) {
                 expected.remove(0);
             }
-            assert_eq!(tokenizer.encode_input(text).unwrap(), expected, "{name}: {text:?}");
+            assert_eq!(tokenizer.input_ids(text).unwrap(), expected, "{name}: {text:?}");
             if !text.contains('<') {
-                assert_eq!(tokenizer.decode(&tokenizer.encode(text).unwrap()), text, "{name}");
+                assert_eq!(tokenizer.decode(&tokenizer.ids(text)), text, "{name}");
             }
         }
-        let is_special = |text| tokenizer.is_special(tokenizer.token_id(text).unwrap());
+        let is_special = |text| tokenizer.is_special(tokenizer.token_id(text).unwrap().unwrap());
         assert!(is_special("</s>") && !is_special("<think>"), "{name}");
     }
 }
@@ -54,6 +54,19 @@ fn templates_end_tokens_and_sampling_defaults_carry_over() {
     assert_eq!(config.special_token("bos_token"), Some("<s>"));
     let generation = parse(&text.generation_config);
     assert_eq!((&generation["eos_token_id"], &generation["temperature"]), (&json!([2, 7]), &json!(0.5)));
+}
+
+#[test]
+fn an_end_token_is_found_by_its_text_whatever_its_type() {
+    let mut file = fixture("tokenizers/qwen2.gguf");
+    // `<think>` is no control token, and `<|end|>` is as long.
+    let at = file.windows(7).position(|bytes| bytes == b"<think>").unwrap();
+    file[at..at + 7].copy_from_slice(b"<|end|>");
+    let metadata = whole(&file, file.len() as u64).unwrap().metadata;
+    let tokenizer = tokenizer(&metadata).unwrap();
+    let end = tokenizer.token_id("<|end|>").unwrap().unwrap();
+    let generation = parse(&GgufText::read("m.gguf", &metadata).unwrap().generation_config);
+    assert!(tokenizer.is_special(end) && generation["eos_token_id"].as_array().unwrap().contains(&json!(end)));
 }
 
 #[test]
@@ -77,7 +90,7 @@ fn a_damaged_vocabulary_is_refused_or_works() {
             bytes[random.usize(0..file.len())] = random.u8(..);
             let Ok(header) = whole(&bytes, bytes.len() as u64) else { continue };
             let Ok(tokenizer) = tokenizer(&header.metadata) else { continue };
-            built += usize::from(tokenizer.encode_input("The tide's in. 海藻").is_ok_and(|ids| !ids.is_empty()));
+            built += usize::from(tokenizer.input_ids("The tide's in. 海藻").is_ok_and(|ids| !ids.is_empty()));
         }
         assert!((1..150).contains(&built), "{name}: {built}");
     }

@@ -7,6 +7,9 @@ use crate::base::Result;
 use crate::formats::gguf::Metadata;
 use crate::{ensure, error};
 
+/// A file states one end token, and its model may end a turn with another.
+pub const END_TOKENS: [&str; 7] =
+    ["<|eot_id|>", "<|eom_id|>", "<|im_end|>", "<|end|>", "<end_of_turn>", "<|endoftext|>", "<|end_of_text|>"];
 const MAX_MERGES: usize = 1 << 21;
 /// Tokens that are matched whole. Gemma has about 6,400.
 const MAX_ADDED_TOKENS: usize = 1 << 16;
@@ -41,6 +44,8 @@ impl<'a> Vocabulary<'a> {
         );
         let kind = |text: &str, code| match code {
             _ if text.is_empty() => Kind::Padding,
+            // llama.cpp corrects the files that give these another type.
+            _ if END_TOKENS.contains(&text) => Kind::Control,
             2 | 3 => Kind::Control,
             4 => Kind::UserDefined,
             5 if text.starts_with("[PAD") => Kind::Padding,

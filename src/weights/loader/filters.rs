@@ -2,9 +2,10 @@
 
 use super::{Elements, WeightLoader, float_type};
 use crate::base::Result;
+use crate::base::bytes::Bytes;
 use crate::ops::{Matrix, MatrixPart};
 use crate::weights::rows;
-use crate::weights::transform::{Bytes, TensorWriter, Transform};
+use crate::weights::transform::{TensorWriter, Transform};
 use crate::weights::upload::Piece;
 
 impl WeightLoader {

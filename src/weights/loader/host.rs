@@ -4,10 +4,11 @@ use std::cell::RefCell;
 
 use super::WeightLoader;
 use crate::base::Result;
+use crate::base::bytes::Bytes;
 use crate::ops::Interpreter;
 use crate::runtime::Tensor;
 use crate::source::File;
-use crate::weights::transform::{Bytes, TensorWriter};
+use crate::weights::transform::TensorWriter;
 use crate::weights::upload::Piece;
 
 impl WeightLoader {

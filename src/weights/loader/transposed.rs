@@ -2,13 +2,14 @@
 
 use super::{WeightLoader, float_type};
 use crate::base::Result;
+use crate::base::bytes::Bytes;
 use crate::base::ranges::Span;
 use crate::ensure;
 use crate::formats::TensorInfo;
 use crate::ops::Matrix;
 use crate::source::TensorIndex;
 use crate::weights::rows::Rows;
-use crate::weights::transform::{Bytes, TensorWriter, Transform};
+use crate::weights::transform::{TensorWriter, Transform};
 use crate::weights::upload::Piece;
 
 /// Such a tensor passes through wasm memory whole. The largest of GPT-2 XL takes 41 MB.

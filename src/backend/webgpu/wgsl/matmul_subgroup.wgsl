@@ -18,10 +18,9 @@ var<storage, read_write> partials: array<f32>;
 @compute @workgroup_size(4 * MAX_WIDTH)
 fn main(
   @builtin(workgroup_id) group: vec3u,
-  @builtin(local_invocation_index) thread: u32,
-  @builtin(subgroup_size) width: u32,
+  @builtin(subgroup_id) index: u32,
 ) {
-  let subgroup = subgroupBroadcastFirst(thread / width);
+  let subgroup = subgroupBroadcastFirst(index);
   if subgroup >= 4 { return; }
   let down = (group.x * 2 + subgroup / 2) * DOWN;
   let across = (group.y * 2 + subgroup % 2) * ACROSS;

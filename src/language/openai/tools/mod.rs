@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 pub use convention::{CLOSE, Convention, OPEN};
 pub use parser::{CallParser, CallPiece, ParsedReply};
 
-use super::grammar::Schema;
+use super::schema::Schema;
 use crate::base::Result;
 use crate::base::fields::{Fields, each, wrong};
 use crate::ensure;
@@ -89,7 +89,7 @@ fn tool(fields: &Fields) -> Result<Tool> {
     })?;
     let mut parameters = parameters.map_or_else(|| json!({ "additionalProperties": false }), |schema| json!(schema));
     parameters["type"] = "object".into();
-    let parameters = Schema::new(function.path("parameters"), parameters);
+    let parameters = Schema::new(function.path("parameters"), parameters)?;
     function.finish().map(|()| Tool { name: name.into(), parameters, strict })
 }
 

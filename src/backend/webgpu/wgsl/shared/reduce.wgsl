@@ -13,12 +13,15 @@ enable subgroups;
 
 var<workgroup> partial_results: array<vec4f, MAX_SUBGROUPS>;
 var<private> subgroup_width: u32;
+// WGSL does not say which threads share a subgroup, so these are not worked out from the thread's index.
+var<private> subgroup_index: u32;
+var<private> subgroup_lane: u32;
 
 fn reduce(value: vec4f, thread: u32, is_max: bool) -> vec4f {
   var result = select(subgroupAdd(value), subgroupMax(value), is_max);
 #if !ONE_SUBGROUP
   let width = select(subgroup_width, MIN_WIDTH, FIXED_WIDTH);
-  if thread % width == 0 { partial_results[thread / width] = result; }
+  if subgroup_lane == 0 { partial_results[subgroup_index] = result; }
   workgroupBarrier();
   result = partial_results[0];
   for (var i = 1u; i < MAX_SUBGROUPS && i * width < THREADS; i++) {
@@ -57,12 +60,16 @@ struct Invocation {
   @builtin(local_invocation_index) thread: u32,
 #if SUBGROUPS
   @builtin(subgroup_size) width: u32,
+  @builtin(subgroup_id) subgroup: u32,
+  @builtin(subgroup_invocation_id) lane: u32,
 #end
 }
 
 fn enter(invocation: Invocation) -> u32 {
 #if SUBGROUPS
   subgroup_width = invocation.width;
+  subgroup_index = invocation.subgroup;
+  subgroup_lane = invocation.lane;
 #end
   return invocation.thread;
 }

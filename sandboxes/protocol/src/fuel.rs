@@ -1,7 +1,7 @@
 //! Bounds a command's time and memory by counting what it allocates.
 //!
-//! llguidance limits the size of its results, but not all the work that leads to them, and a thread cannot interrupt
-//! itself. That work allocates at every step. Unlike a clock, a count gives the same verdict on every machine.
+//! The libraries limit the size of their results, but not all the work that leads to them, and a thread cannot
+//! interrupt itself. That work allocates at every step. Unlike a clock, a count gives the same verdict everywhere.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};

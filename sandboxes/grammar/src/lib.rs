@@ -2,11 +2,7 @@
 //!
 //! This is a wasm module of its own, so that only apps with structured output download it, and so that a schema that
 //! makes llguidance panic, overflow its stack or run away takes down one instance and not the model.
-//!
-//! The host writes a command's input where [`input`] points, calls the command, and reads [`output`]. A command
-//! returns whether it succeeded; if not, its output is the reason. After a trap the instance must be thrown away.
 
-mod fuel;
 mod guide;
 
 use std::cell::RefCell;
@@ -19,26 +15,7 @@ use guide::Guide;
 const FUEL: u64 = 3_000_000;
 
 thread_local! {
-    /// A command's input, and then its output.
-    static BUFFER: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
     static GUIDE: RefCell<Option<Guide>> = const { RefCell::new(None) };
-}
-
-/// Makes room for a command's input.
-#[unsafe(no_mangle)]
-pub extern "C" fn input(length: usize) -> *mut u8 {
-    BUFFER.set(vec![0; length]);
-    output()
-}
-
-#[unsafe(no_mangle)]
-pub extern "C" fn output() -> *mut u8 {
-    BUFFER.with_borrow_mut(Vec::as_mut_ptr)
-}
-
-#[unsafe(no_mangle)]
-pub extern "C" fn output_length() -> usize {
-    BUFFER.with_borrow(Vec::len)
 }
 
 /// Takes a grammar in Lark, and fails unless it compiles and allows some text. It needs no vocabulary.
@@ -87,8 +64,5 @@ fn with_guide(action: impl FnOnce(&mut Guide, &[u8]) -> Result<Vec<u8>>) -> bool
 }
 
 fn command(fuel: u64, action: impl FnOnce(&[u8]) -> Result<Vec<u8>>) -> bool {
-    let result = fuel::limit(fuel, || action(&BUFFER.take()));
-    let succeeded = result.is_ok();
-    BUFFER.set(result.unwrap_or_else(|error| error.to_string().into_bytes()));
-    succeeded
+    holdfast_protocol::command(fuel, |input| action(&input))
 }

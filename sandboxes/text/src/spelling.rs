@@ -7,11 +7,11 @@ use tokenizers::decoders::wordpiece::cleanup;
 use tokenizers::pre_tokenizers::metaspace::PrependScheme;
 use tokenizers::{Decoder, DecoderWrapper};
 
-use crate::bail;
-use crate::base::Result;
+use crate::{Failure, Result};
 
 enum DecodeStep {
-    Replace(DecoderWrapper),
+    ReplaceText { from: String, to: String },
+    ReplacePattern(DecoderWrapper),
     Metaspace(char),
     WordPiece { prefix: String, cleanup: bool },
     ByteFallback,
@@ -44,7 +44,15 @@ impl Spelling {
     fn add(&mut self, decoder: &DecoderWrapper) -> Result<()> {
         match decoder {
             DecoderWrapper::Sequence(sequence) => sequence.get_decoders().iter().try_for_each(|step| self.add(step))?,
-            DecoderWrapper::Replace(_) => self.steps.push(DecodeStep::Replace(decoder.clone())),
+            // The library runs a regex even for plain text, which is slow over a whole vocabulary.
+            DecoderWrapper::Replace(replace) => {
+                self.steps.push(match serde_json::to_value(replace)?["pattern"]["String"].as_str() {
+                    Some(from) if !from.is_empty() => {
+                        DecodeStep::ReplaceText { from: from.into(), to: replace.content.clone() }
+                    }
+                    _ => DecodeStep::ReplacePattern(decoder.clone()),
+                })
+            }
             DecoderWrapper::ByteFallback(_) => self.steps.push(DecodeStep::ByteFallback),
             DecoderWrapper::Fuse(_) => self.fused = true,
             DecoderWrapper::ByteLevel(_) => {
@@ -65,7 +73,8 @@ impl Spelling {
                 self.pads_start |= strip.start == 1;
             }
             other => {
-                bail!(UnsupportedModel, "expected a byte-level, SentencePiece or WordPiece decoder, found {other:?}")
+                let expected = "expected a byte-level, SentencePiece or WordPiece decoder";
+                return Err(Failure::Unsupported(format!("{expected}, found {other:?}")));
             }
         }
         Ok(())
@@ -75,7 +84,8 @@ impl Spelling {
     pub fn bytes(&self, mut token: String) -> Vec<u8> {
         for step in &self.steps {
             match step {
-                DecodeStep::Replace(decoder) => token = decoder.decode(vec![token]).unwrap_or_default(),
+                DecodeStep::ReplaceText { from, to } => token = token.replace(from, to),
+                DecodeStep::ReplacePattern(decoder) => token = decoder.decode(vec![token]).unwrap_or_default(),
                 DecodeStep::Metaspace(space) => token = token.replace(*space, " "),
                 DecodeStep::WordPiece { prefix, cleanup: clean } => {
                     let continued = token.strip_prefix(prefix).filter(|_| !prefix.is_empty());

@@ -23,7 +23,10 @@ impl Guide {
         let vocabulary: TokEnv = Arc::new(ApproximateTokEnv::new(trie));
         let mut factory =
             ParserFactory::new(&vocabulary, InferenceCapabilities::default(), &SlicedBiasComputer::general_slices())?;
-        factory.quiet().limits_mut().verbose_errors = false;
+        let limits = factory.quiet().limits_mut();
+        limits.verbose_errors = false;
+        // These would end a reply in its middle, at an object with many optional properties. The fuel bounds the work.
+        (limits.max_items_in_row, limits.step_max_items) = (1 << 30, 1 << 30);
         Ok(Self { factory, matchers: Vec::new() })
     }
 

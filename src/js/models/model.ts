@@ -1,0 +1,28 @@
+// What every kind of model has.
+
+import type { Backend } from './backend.js';
+
+/** A loaded model. It holds GPU memory until it is disposed. */
+export abstract class Model {
+  /**
+   * A function, and no private field: a reactive store such as Vue's calls methods on a proxy, which has no private
+   * fields, and wraps every object that it reaches.
+   * @internal
+   */
+  protected readonly backend: () => Backend;
+
+  /** @internal */
+  constructor(backend: Backend) {
+    this.backend = () => backend;
+  }
+
+  /** Frees the model's GPU memory. Pending and later calls reject with `disposed`. A second call does nothing. */
+  dispose(): void {
+    this.backend().dispose();
+  }
+
+  /** The same as `dispose`, for `using`. */
+  [Symbol.dispose](): void {
+    this.dispose();
+  }
+}
