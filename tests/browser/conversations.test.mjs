@@ -81,23 +81,33 @@ browserTest('conversations', async (page, { t }) => {
     await page.evaluate(async (prompt) => {
       await fresh({ prompt: prompt.slice(0, 40) });
       const controller = new AbortController();
-      const stream = await model.completions.create({ prompt, ignore_eos: true, stream: true }, controller);
-      setTimeout(() => controller.abort());
-      await failure(() => Array.fromAsync(stream));
+      // The prompt takes two chunks, and this comes as the first is encoded.
+      const stop = (await import('/support/adapter.js')).intercept(GPUComputePassEncoder, 'end', () => {
+        stop();
+        queueMicrotask(() => controller.abort());
+      });
+      await failure(() => model.completions.create({ prompt, ignore_eos: true }, { signal: controller.signal }));
     }, prompt);
-    assert.ok((await reuse({ prompt })) >= 40);
+    const reused = await reuse({ prompt });
+    assert.ok(reused >= 40 && reused < prompt.length - 1, `${reused} tokens were reused`);
   });
 
   await t.test('a full context ends with length, and KV memory follows use', async () => {
     const { full, bytes } = await page.evaluate(async (source) => {
       const small = await holdfast.loadLanguageModel(source, { cache: false, runtime });
       await small.completions.create({ prompt: [5], max_tokens: 2 });
-      const before = runtime.stats().gpuBytes;
+      const caches = new Map();
+      const stop = (await import('/support/adapter.js')).intercept(GPUDevice, 'createBuffer', ({ label, size }) => {
+        if (label.includes('KV cache')) caches.set(label, (caches.get(label) ?? 0) + size);
+      });
+      await small.completions.create({ prompt: Array(200).fill(5), max_tokens: 2 });
       const full = await small.completions.create({ prompt: Array(1020).fill(5), ignore_eos: true });
-      return { full, bytes: runtime.stats().gpuBytes - before };
+      await small.completions.create({ prompt: Array(200).fill(6), max_tokens: 2 }).finally(stop);
+      return { full, bytes: [...caches] };
     }, TINY_LLAMA);
     assert.deepEqual([full.choices[0].finish_reason, full.usage.total_tokens], ['length', 1024]);
-    // Two layers' keys and values are 32 halves each for a token, and the cache began with 256 tokens.
-    assert.ok(bytes >= (1024 - 256) * 2 * 2 * 32 * 2, `the cache grew by ${bytes} bytes`);
+    // The cache of the load served 200 tokens. A token takes 32 halves of keys and of values in each of two layers,
+    // and 16 floats of angles.
+    assert.deepEqual(bytes, [['a KV cache of 1024 tokens', 1024 * (2 * 2 * 32 * 2 + 16 * 4)]]);
   });
 });

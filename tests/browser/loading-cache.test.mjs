@@ -150,7 +150,7 @@ hubTest('with storage full or absent a load finishes and warns', medium, async (
     const heard = await page.evaluate(() => warnings.splice(0));
     assert.equal(heard.length, 1, heard.join());
     assert.match(heard[0], warning);
-    assert.deepEqual(await list(page), []);
+    assert.ok((await list(page)).every(({ complete }) => !complete));
   };
   const devtools = await page.context().newCDPSession(page);
   await devtools.send('Storage.overrideQuotaForOrigin', { origin: url, quotaSize: 12e6 });

@@ -20,8 +20,8 @@ async function peakBytes(page, work) {
   }
   await done;
   // Wasm memory never shrinks.
-  const wasmBytes = async (module) => (await (await import(module)).default()).memory.buffer.byteLength;
-  return peak + (await page.evaluate(wasmBytes, '/holdfast/generated/holdfast.js'));
+  const wasmBytes = async (module) => (await (await import(module)).startWasm()).memory().buffer.byteLength;
+  return peak + (await page.evaluate(wasmBytes, '/holdfast/wasm.js'));
 }
 
 for (const layers of [32, 320]) {

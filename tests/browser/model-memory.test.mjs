@@ -7,7 +7,7 @@ const CASES = expectedCases('llama');
 /** Runs in the page: defines `measure(runtime)`. */
 async function defineMeasure() {
   await holdfast.createRuntime({ device: null });
-  const { memory } = await (await import('/holdfast/generated/holdfast.js')).default();
+  const memory = (await (await import('/holdfast/wasm.js')).startWasm()).memory();
   globalThis.measure = (runtime) => {
     const { liveObjects, gpuBytes } = runtime.stats();
     return { liveObjects, gpuBytes, wasmBytes: memory.buffer.byteLength };
@@ -64,19 +64,21 @@ browserTest('memory is flat over 1,000 mixed requests and 20 loads', async (page
   assert.deepEqual(unloaded, Array(21).fill({ liveObjects: 0, gpuBytes: 0, wasmBytes: unloaded[0].wasmBytes }));
 });
 
-browserTest('replies are right with every cache at capacity 1', async (page) => {
-  const texts = await page.evaluate(
+browserTest('replies are right when the caches of plans and pipelines hold one entry', async (page) => {
+  const { texts, again } = await page.evaluate(
     async ([source, cases]) => {
-      const capacities = { shapeCacheCapacity: 1, planCacheCapacity: 1, pipelineCacheCapacity: 1 };
-      const model = await holdfast.loadLanguageModel(source, { runtime: await holdfast.createRuntime(capacities) });
-      const replies = cases.map(({ prompt, tokens }) =>
-        model.completions.create({ prompt, temperature: 0, max_tokens: tokens.length }),
-      );
-      return (await Promise.all(replies)).map((reply) => reply.choices[0].text);
+      const runtime = await holdfast.createRuntime({ planCacheCapacity: 1, pipelineCacheCapacity: 1 });
+      const model = await holdfast.loadLanguageModel(source, { runtime });
+      const reply = async ({ prompt, tokens }) =>
+        (await model.completions.create({ prompt, temperature: 0, max_tokens: tokens.length })).choices[0].text;
+      const texts = await Promise.all(cases.map(reply));
+      const again = (await import('/support/adapter.js')).countCalls();
+      return { texts: [...texts, await reply(cases[1])], again };
     },
     [TINY_LLAMA, [CASES[0], CASES.at(-1)]],
   );
-  assert.deepEqual(texts, [CASES[0].text, CASES.at(-1).text]);
+  assert.deepEqual(texts, [CASES[0].text, CASES.at(-1).text, CASES.at(-1).text]);
+  assert.ok(again.bindGroups > 0 && again.pipelines > 0, 'both caches had evicted what the same request needs');
 });
 
 browserTest('a lack of memory rejects the call, frees what it took, and spares the model', async (page) => {

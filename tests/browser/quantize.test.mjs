@@ -26,17 +26,32 @@ browserTest('matrices whose rows are not whole blocks stay as they are stored', 
   assert.ok(Math.abs(q8.top[token] - logprob) < 0.05, `expected ${logprob}, found ${q8.top[token]}`);
 });
 
-browserTest('quantising packs every matrix, and stays near the exact result', async (page) => {
+/** Runs in the page: for each step of each case, the 20 likeliest tokens after the tokens that transformers chose. */
+async function everyStep([source, options, cases]) {
+  const runtime = await holdfast.createRuntime();
+  const model = await holdfast.loadLanguageModel(source, { ...options, runtime });
+  const { gpuBytes } = runtime.stats();
+  const prompt = cases.flatMap(({ promptIds, tokens }) => tokens.map((_, step) => [...promptIds, ...tokens.slice(0, step)]));
+  const { choices } = await model.completions.create({ prompt, max_tokens: 1, temperature: 0, logprobs: 20, ignore_eos: true });
+  runtime.dispose();
+  return { gpuBytes, tops: choices.map(({ logprobs }) => logprobs.top_logprobs[0]) };
+}
+
+browserTest('quantising packs every matrix, and stays near the exact result', async (page, { t }) => {
+  const cases = readJson(path.join(FIXTURES, 'gguf/expected.json'))['llama.gguf'];
+  const expected = cases.flatMap(({ top }) => top);
+  const stored = await page.evaluate(firstStep, [GGUF, {}, cases[0].prompt]);
   // Every row has 32 weights in bf16. The layer has 192 rows, and each of the two tables 389.
-  const [{ prompt, top }] = readJson(path.join(FIXTURES, 'gguf/expected.json'))['llama.gguf'];
-  const [{ token, logprob }] = top[0];
-  const stored = await page.evaluate(firstStep, [GGUF, {}, prompt]);
-  for (const [quantize, matrixRow, tableRow, tolerance] of [['q8', 40, 40, 0.1], ['q4', 20, 28, 1]]) {
-    const found = await page.evaluate(firstStep, [GGUF, { quantize }, prompt]);
+  for (const [quantize, matrixRow, tableRow, tolerance] of [['q8', 40, 40, 0.025], ['q4', 20, 28, 0.3]]) {
+    const { gpuBytes, tops } = await page.evaluate(everyStep, [GGUF, { quantize }, cases]);
     const saved = 192 * (64 - matrixRow) + 2 * 389 * (64 - tableRow);
-    assert.ok(Math.abs(stored.gpuBytes - found.gpuBytes - saved) <= 32, `${quantize}: ${found.gpuBytes} bytes`);
-    const difference = Math.abs(found.top[token] - logprob);
-    assert.ok(difference < tolerance && found.top[token] !== stored.top[token], `${quantize}: ${difference}`);
+    assert.ok(Math.abs(stored.gpuBytes - gpuBytes - saved) <= 32, `${quantize}: ${gpuBytes} bytes`);
+    // A token that fell out of the twenty is at most as likely as the last of them.
+    const errorOf = (top, { token, logprob }) => Math.abs((top[token] ?? Math.min(...Object.values(top))) - logprob);
+    const errors = expected.flatMap((best, step) => best.filter(({ token }) => !token.includes('\ufffd')).map((one) => errorOf(tops[step], one)));
+    const mean = errors.reduce((sum, error) => sum + error) / errors.length;
+    t.diagnostic(`${quantize}: a mean error of ${mean} over ${errors.length} log probabilities`);
+    assert.ok(errors.length >= 30 && mean < tolerance && mean > tolerance / 30);
   }
 });
 

@@ -1,9 +1,11 @@
 // How the package finds and starts its wasm.
 import assert from 'node:assert/strict';
+import fs from 'node:fs';
 import path from 'node:path';
 import { test } from 'node:test';
 import { pathToFileURL } from 'node:url';
-import { PACKAGE, browserTest, openBlank, sendFile } from '../support/browser.mjs';
+import { gzipSync } from 'node:zlib';
+import { PACKAGE, TINY_LLAMA, browserTest, openBlank, sendFile } from '../support/browser.mjs';
 
 const DIST = path.join(PACKAGE, 'dist');
 const start = async (module) => void (await (await import(module)).startWasm());
@@ -26,6 +28,37 @@ browserTest('importing fetches no wasm, and starting twice fetches it once', asy
   assert.deepEqual(fetched(), []);
   await Promise.all([page.evaluate(start, MODULE), page.evaluate(start, MODULE)]);
   assert.deepEqual(fetched(), ['generated/holdfast_bg.wasm']);
+});
+
+browserTest('the object runtime takes at most 0.6 MB, and its objects outlive the arrival of the rest', async (page, context) => {
+  const names = watchPackage(context.mounts);
+  await openBlank(page, context.url);
+  await page.evaluate(async () => {
+    const runtime = await holdfast.createRuntime();
+    runtime.beginScope();
+    runtime.registerFunc('twice', (number) => 2 * number);
+    const host = runtime.empty(4_000_000).copyFrom(new Float32Array(4_000_000).fill(7));
+    const onGpu = runtime.ops.relu(runtime.empty(2, 'float32', runtime.webgpu()).copyFrom([-1, 3]));
+    globalThis.held = { runtime, host, onGpu };
+  });
+  const bytes = names.reduce((sum, name) => sum + gzipSync(fs.readFileSync(path.join(DIST, name))).length, 0);
+  assert.ok(bytes <= 600_000, `${bytes} bytes`);
+
+  const found = await page.evaluate(async (source) => {
+    const { runtime, host, onGpu } = globalThis.held;
+    let isLoading = true;
+    // So that some read is pending at the moment of the move.
+    const reading = (async () => {
+      const seen = new Set();
+      while (isLoading) seen.add((await onGpu.read()).join());
+      return [...seen];
+    })();
+    await Promise.all([holdfast.inspectModel(source), holdfast.listCachedModels()]);
+    isLoading = false;
+    return [await reading, host.toArray().at(-1), runtime.getGlobalFunc('twice')(4)];
+  }, TINY_LLAMA);
+  assert.deepEqual(found, [['0,3'], 7, 8]);
+  assert.deepEqual(names.filter((name) => name.endsWith('.wasm')), ['generated/runtime/runtime.wasm', 'generated/holdfast_bg.wasm']);
 });
 
 browserTest('a failed download is a network error, and the next call works', async (page, { mounts }) => {

@@ -221,7 +221,18 @@ workerTest('loads', async (page, { t, mounts }) => {
 const DEATHS = {
   'is terminated': () => setTimeout(close),
   throws: () => setTimeout(() => decodeURI('%')),
-  traps: () => setTimeout(() => Promise.reject(new WebAssembly.RuntimeError('unreachable'))),
+  // The copy of the next request finds no memory.
+  async traps() {
+    const { exhaust } = await import('/support/memories.js');
+    const { buffer } = Object.getOwnPropertyDescriptors(WebAssembly.Memory.prototype);
+    const get = function () {
+      Object.defineProperty(WebAssembly.Memory.prototype, 'buffer', buffer);
+      exhaust(this);
+      return this.buffer;
+    };
+    // The bindings look at the memory's buffer whenever it has grown.
+    Object.defineProperty(WebAssembly.Memory.prototype, 'buffer', { ...buffer, get });
+  },
 };
 
 for (const [name, die] of Object.entries(DEATHS)) {
@@ -235,13 +246,14 @@ for (const [name, die] of Object.entries(DEATHS)) {
       globalThis.pending = [failure(() => Array.fromAsync(stream)), failure(ask)];
     });
     await worker.evaluate(die).catch(() => {});
+    await page.evaluate(() => globalThis.pending.push(...[1e7, 3e7].map((length) => failure(() => ask({ user: 'x'.repeat(length) })))));
     const errors = await page.evaluate(async () => [...(await Promise.all(globalThis.pending)), await failure(ask)]);
     for (const { typed, code, message } of errors) {
       assert.deepEqual([typed, code], [true, 'internal']);
       assert.match(message, /worker has stopped/);
     }
     await assertWorkersEnd(page);
-    problems.splice(0, Infinity, ...problems.filter((problem) => !/URI malformed|unreachable/.test(problem)));
+    problems.splice(0, Infinity, ...problems.filter((problem) => !/URI malformed/.test(problem)));
   });
 }
 

@@ -40,13 +40,18 @@ impl Bench {
         thread_local!(static SHARED: OnceCell<Runtime> = const { OnceCell::new() });
         let runtime = match SHARED.with(|shared| shared.get().cloned()) {
             Some(runtime) => runtime,
-            None => Runtime::with_new_device(RuntimeOptions::default()).await.unwrap(),
+            None => {
+                let runtime = Runtime::with_new_device(RuntimeOptions::default()).await.unwrap();
+                let Capabilities { software, subgroup_matrices, .. } = runtime.device().unwrap().capabilities();
+                assert!(software || subgroup_matrices, "expected a GPU with subgroup matrices, or a software adapter");
+                runtime
+            }
         };
         SHARED.with(|shared| drop(shared.set(runtime.clone())));
         Self { runtime, random: fastrand::Rng::with_seed(7), host: Interpreter::default(), failures: Vec::new() }
     }
 
-    /// The tiers that this adapter can run. Every adapter that the tests run on has subgroups.
+    /// The tiers that this adapter can run. A software adapter has no subgroup matrices, as `npm test` says.
     pub fn tiers(&self) -> Vec<Tier> {
         let own = self.runtime.device().unwrap().capabilities();
         assert!(own.subgroups.is_some(), "expected an adapter with subgroups");

@@ -52,6 +52,14 @@ export function intercept(type, method, before) {
   return () => (type.prototype[method] = original);
 }
 
+/** Replaces every later kernel by an empty one, for tests that look at no result. The real ones take seconds. */
+export function compileNothing() {
+  const { createShaderModule } = GPUDevice.prototype;
+  GPUDevice.prototype.createShaderModule = function (descriptor) {
+    return createShaderModule.call(this, { ...descriptor, code: '@compute @workgroup_size(1) fn main() {}' });
+  };
+}
+
 /** Counts, from now on, what is dispatched, submitted and created. */
 export function countCalls() {
   const counts = { dispatches: 0, submits: 0, buffers: 0, bindGroups: 0, pipelines: 0 };

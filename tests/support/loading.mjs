@@ -10,10 +10,8 @@ import { Hub, MODEL } from './hub.mjs';
  *   of every byte written to the GPU's weight buffers, weighted by its place;
  * - `pauses`, the waits between attempts, which pass 20 times as fast unless `realTime` is set;
  * - `warnings`, and `cacheFolder()`, the only entry of the cache.
- *
- * These tests run no model, so every kernel is replaced by an empty one. Compiling the real ones would double their time.
  */
-function defineHelpers(hub) {
+async function defineHelpers(hub) {
   const scope = /** @type {any} */ (globalThis);
   const { setTimeout } = scope;
   const { writeBuffer } = GPUQueue.prototype;
@@ -43,10 +41,7 @@ function defineHelpers(hub) {
     if (descriptor.label === 'model.embed_tokens.weight') sum = 0;
     return createBuffer.call(this, descriptor);
   };
-  const { createShaderModule } = GPUDevice.prototype;
-  GPUDevice.prototype.createShaderModule = function (descriptor) {
-    return createShaderModule.call(this, { ...descriptor, code: '@compute @workgroup_size(1) fn main() {}' });
-  };
+  (await import('/support/adapter.js')).compileNothing();
   const load = async (source, options) => {
     scope.runtime ??= await scope.holdfast.createRuntime();
     const progress = [];
