@@ -30,7 +30,7 @@ browserTest('importing fetches no wasm, and starting twice fetches it once', asy
   assert.deepEqual(fetched(), ['generated/holdfast_bg.wasm']);
 });
 
-browserTest('the object runtime takes at most 0.6 MB, and its objects outlive the arrival of the rest', async (page, context) => {
+browserTest('the object runtime takes at most 0.6 MB, and its objects outlive the upgrade', async (page, context) => {
   const names = watchPackage(context.mounts);
   await openBlank(page, context.url);
   await page.evaluate(async () => {
@@ -58,7 +58,9 @@ browserTest('the object runtime takes at most 0.6 MB, and its objects outlive th
     return [await reading, host.toArray().at(-1), runtime.getGlobalFunc('twice')(4)];
   }, TINY_LLAMA);
   assert.deepEqual(found, [['0,3'], 7, 8]);
-  assert.deepEqual(names.filter((name) => name.endsWith('.wasm')), ['generated/runtime/runtime.wasm', 'generated/holdfast_bg.wasm']);
+  const modules = names.filter((name) => name.endsWith('.wasm'));
+  const parts = ['holdfast_bg.wasm', 'runtime/runtime.wasm', 'text/text.wasm'];
+  assert.deepEqual(modules.sort(), parts.map((part) => `generated/${part}`));
 });
 
 browserTest('a failed download is a network error, and the next call works', async (page, { mounts }) => {

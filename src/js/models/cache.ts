@@ -1,4 +1,5 @@
 import type { LoadOptions, Source, SourceOptions } from './load-options.js';
+import { compileWasm } from '../wasm-file.js';
 import { startWasm } from '../wasm.js';
 
 /** A model in this origin's cache. */
@@ -17,7 +18,9 @@ export interface CachedModel {
 
 /** The models in this origin's cache, unfinished downloads included. It is empty where there is no storage. */
 export async function listCachedModels(): Promise<CachedModel[]> {
-  return (await (await startWasm()).listCachedModels()) as CachedModel[];
+  // A model that is listed as complete has to load with no network, so this fetches the rest of the code that it needs.
+  const [wasm] = await Promise.all([startWasm(), compileWasm('text').catch(() => undefined)]);
+  return (await wasm.listCachedModels()) as CachedModel[];
 }
 
 /**
