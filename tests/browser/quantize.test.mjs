@@ -31,8 +31,16 @@ async function everyStep([source, options, cases]) {
   const runtime = await holdfast.createRuntime();
   const model = await holdfast.loadLanguageModel(source, { ...options, runtime });
   const { gpuBytes } = runtime.stats();
-  const prompt = cases.flatMap(({ promptIds, tokens }) => tokens.map((_, step) => [...promptIds, ...tokens.slice(0, step)]));
-  const { choices } = await model.completions.create({ prompt, max_tokens: 1, temperature: 0, logprobs: 20, ignore_eos: true });
+  const prompt = cases.flatMap(({ promptIds, tokens }) =>
+    tokens.map((_, step) => [...promptIds, ...tokens.slice(0, step)]),
+  );
+  const { choices } = await model.completions.create({
+    prompt,
+    max_tokens: 1,
+    temperature: 0,
+    logprobs: 20,
+    ignore_eos: true,
+  });
   runtime.dispose();
   return { gpuBytes, tops: choices.map(({ logprobs }) => logprobs.top_logprobs[0]) };
 }
@@ -42,13 +50,20 @@ browserTest('quantising packs every matrix, and stays near the exact result', as
   const expected = cases.flatMap(({ top }) => top);
   const stored = await page.evaluate(firstStep, [GGUF, {}, cases[0].prompt]);
   // Every row has 32 weights in bf16. The layer has 192 rows, and each of the two tables 389.
-  for (const [quantize, matrixRow, tableRow, tolerance] of [['q8', 40, 40, 0.025], ['q4', 20, 28, 0.3]]) {
+  for (const [quantize, matrixRow, tableRow] of [
+    ['q8', 40, 40],
+    ['q4', 20, 28],
+  ]) {
+    // llama.cpp's blocks of the same size round each weight otherwise, so the means agree only roughly.
+    const tolerance = 1.5 * readJson(path.join(FIXTURES, 'gguf/rounding.json'))[quantize];
     const { gpuBytes, tops } = await page.evaluate(everyStep, [GGUF, { quantize }, cases]);
     const saved = 192 * (64 - matrixRow) + 2 * 389 * (64 - tableRow);
     assert.ok(Math.abs(stored.gpuBytes - gpuBytes - saved) <= 32, `${quantize}: ${gpuBytes} bytes`);
     // A token that fell out of the twenty is at most as likely as the last of them.
     const errorOf = (top, { token, logprob }) => Math.abs((top[token] ?? Math.min(...Object.values(top))) - logprob);
-    const errors = expected.flatMap((best, step) => best.filter(({ token }) => !token.includes('\ufffd')).map((one) => errorOf(tops[step], one)));
+    const errors = expected.flatMap((best, step) =>
+      best.filter(({ token }) => !token.includes('\ufffd')).map((one) => errorOf(tops[step], one)),
+    );
     const mean = errors.reduce((sum, error) => sum + error) / errors.length;
     t.diagnostic(`${quantize}: a mean error of ${mean} over ${errors.length} log probabilities`);
     assert.ok(errors.length >= 30 && mean < tolerance && mean > tolerance / 30);
