@@ -1,8 +1,10 @@
 // node scripts/cut-models.mjs MAIN RUNTIME: a step of the build, which writes the main wasm module, while it still has
-// its names, with a trap for the body of each function that only models run. wasm-opt then drops what they alone called.
+// its names, with a trap for the body of each function that only models run. wasm-opt then drops what they alone
+// called.
 //
 // An app that uses only the object runtime downloads that one. Both come from one link, so they agree on every address
-// and on every index of the function table, and `src/js/instance.ts` can move a running instance's state into the other.
+// and on every index of the function table, and `src/js/instance.ts` can move a running instance's state into the
+// other.
 import { execFileSync } from 'node:child_process';
 import fs from 'node:fs';
 import { createRequire } from 'node:module';

@@ -8,7 +8,9 @@ import { log, run, runNode } from './commands.mjs';
 import { CACHE, DIST, PKG, ROOT, SANDBOXES, TARGET } from './project.mjs';
 import { WASM_TARGET, ensureNodeModules, ensureRust, ensureWasmBindgen } from './toolchain.mjs';
 
-const BUILD_SCRIPTS = ['lib/package', 'lib/bindings', 'cut-models', 'bundle-worker'].map((name) => `scripts/${name}.mjs`);
+const BUILD_SCRIPTS = ['lib/package', 'lib/bindings', 'cut-models', 'bundle-worker'].map(
+  (name) => `scripts/${name}.mjs`,
+);
 const INPUTS = ['src', '.cargo', 'Cargo.toml', 'Cargo.lock', 'pkg.json', 'tsconfig.json', ...BUILD_SCRIPTS];
 const ENGINES = ['text', 'grammar'];
 const ENGINE_INPUTS = ['protocol', '.cargo', 'Cargo.toml', 'Cargo.lock'];
@@ -25,6 +27,10 @@ function digest(label, files) {
   const hash = createHash('sha256').update(label);
   for (const file of files) hash.update(path.basename(file)).update(fs.readFileSync(file));
   return hash.digest('hex');
+}
+
+function sources() {
+  return INPUTS.flatMap((input) => filesUnder(path.join(ROOT, input)));
 }
 
 function engineSources(name) {
@@ -51,16 +57,17 @@ function writeEmbedded(folder, base64) {
 
 /**
  * Returns a folder with the main wasm, the one for the object runtime alone, their embedded copies and their bindings.
- * It is kept until cargo's output changes.
+ * It is kept until their sources change, also for another checkout with the same target folder.
  */
 function generateBindings(dev) {
-  run('cargo', [...BUILD_MODULE, '--target', WASM_TARGET, ...(dev ? [] : ['--release', '--locked'])]);
   const built = path.join(TARGET, WASM_TARGET, dev ? 'debug' : 'release');
   const folder = path.join(built, 'generated');
   const input = path.join(built, 'holdfast.wasm');
-  const stamp = digest(JSON.stringify(PKG), [input, ...BUILD_SCRIPTS.map((script) => path.join(ROOT, script))]);
+  const scripts = path.join(ROOT, 'src/js', path.sep);
+  const stamp = digest('bindings', sources().filter((file) => !file.startsWith(scripts)));
   if (isStamped(`${folder}.stamp`, stamp)) return folder;
 
+  run('cargo', [...BUILD_MODULE, '--target', WASM_TARGET, ...(dev ? [] : ['--release', '--locked'])]);
   for (const stale of [folder, `${folder}.stamp`]) fs.rmSync(stale, { recursive: true, force: true });
   run('wasm-bindgen', [input, '--target', 'web', '--omit-default-module-path', '--out-dir', folder]);
   wrapBindings(folder);
@@ -100,7 +107,8 @@ function generateEngine(name) {
 /** Measures what a page downloads, and not the embedded copies that stand in for it. The scripts count as `runtime`. */
 function enforceSizeBudget() {
   const files = filesUnder(DIST).filter((file) => /\.(js|wasm)$/.test(file) && !/embedded-\w+\.js$/.test(file));
-  const partOf = (file) => (file.endsWith('.js') ? 'runtime' : path.basename(file, '.wasm').replace('holdfast_bg', 'main'));
+  const partOf = (file) =>
+    file.endsWith('.js') ? 'runtime' : path.basename(file, '.wasm').replace('holdfast_bg', 'main');
   const gzipped = (file) => gzipSync(fs.readFileSync(file), { level: 9 }).length;
   for (const [part, budget] of Object.entries(PKG.maxGzippedBytes)) {
     const bytes = files.filter((file) => partOf(file) === part).reduce((sum, file) => sum + gzipped(file), 0);
@@ -112,8 +120,7 @@ function enforceSizeBudget() {
 
 /** Builds dist/ unless it was built from these sources already. `dev` skips optimisation and the size budget. */
 export function build({ dev = false } = {}) {
-  const sources = INPUTS.flatMap((input) => filesUnder(path.join(ROOT, input)));
-  const stamp = digest(dev ? 'dev' : 'release', [...sources, ...ENGINES.flatMap(engineSources)]);
+  const stamp = digest(dev ? 'dev' : 'release', [...sources(), ...ENGINES.flatMap(engineSources)]);
   if (isStamped(STAMP, stamp)) return;
 
   ensureNodeModules();

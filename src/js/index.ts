@@ -1,6 +1,12 @@
 // The public interface of the package. Whatever is exported here is kept for good.
 
-export { type CachedModel, checkForUpdate, deleteCachedModel, downloadModel, listCachedModels } from './models/cache.js';
+export {
+  type CachedModel,
+  checkForUpdate,
+  deleteCachedModel,
+  downloadModel,
+  listCachedModels,
+} from './models/cache.js';
 export { HoldfastError, type HoldfastErrorCode } from './errors.js';
 export { type ModelInfo, inspectModel } from './models/inspect-model.js';
 export type { Kernel, KernelSource } from './runtime/kernel.js';

@@ -1,5 +1,5 @@
 // A failure or an abort leaves nothing behind that spoils later work.
-/* global model, runtime, images, adapter */
+/* global runtime, images, adapter */
 import assert from 'node:assert/strict';
 import { TINY_LLAMA, browserTest, expectedCases } from '../support/browser.mjs';
 import { imageTest } from '../support/image-test.mjs';
@@ -27,7 +27,8 @@ browserTest('a language model', async (page, { t }) => {
     const { code } = await page.evaluate(async (source) => {
       const runtime = await holdfast.createRuntime();
       const { createComputePipelineAsync } = GPUDevice.prototype;
-      GPUDevice.prototype.createComputePipelineAsync = () => Promise.reject(new GPUPipelineError('busy', { reason: 'internal' }));
+      GPUDevice.prototype.createComputePipelineAsync = () =>
+        Promise.reject(new GPUPipelineError('busy', { reason: 'internal' }));
       const error = await failure(() => holdfast.loadLanguageModel(source, { runtime }));
       Object.assign(GPUDevice.prototype, { createComputePipelineAsync });
       globalThis.model = await holdfast.loadLanguageModel(source, { runtime });
@@ -37,20 +38,29 @@ browserTest('a language model', async (page, { t }) => {
   });
 
   await t.test('an abort between a refused submission and its report leaves no stale keys', async () => {
-    const { cached, text } = await page.evaluate(async ([source, { promptIds: prompt, tokens }]) => {
-      const { intercept } = await import('/support/adapter.js');
-      const model = globalThis.model ?? (await holdfast.loadLanguageModel(source));
-      const controller = new AbortController();
-      // A dispatch past the limits makes the device refuse the first chunk of the prompt.
-      const stop = intercept(GPUComputePassEncoder, 'end', function () {
-        stop();
-        this.dispatchWorkgroups(1e6);
-        queueMicrotask(() => controller.abort());
-      });
-      await failure(() => model.completions.create({ prompt: prompt.slice(0, 100), max_tokens: 500 }, { signal: controller.signal }));
-      const { choices, usage } = await model.completions.create({ prompt, temperature: 0, max_tokens: tokens.length });
-      return { cached: usage.prompt_tokens_details.cached_tokens, text: choices[0].text };
-    }, [TINY_LLAMA, long]);
+    const { cached, text } = await page.evaluate(
+      async ([source, { promptIds: prompt, tokens }]) => {
+        const { intercept } = await import('/support/adapter.js');
+        const model = globalThis.model ?? (await holdfast.loadLanguageModel(source));
+        const controller = new AbortController();
+        // A dispatch past the limits makes the device refuse the first chunk of the prompt.
+        const stop = intercept(GPUComputePassEncoder, 'end', function () {
+          stop();
+          this.dispatchWorkgroups(1e6);
+          queueMicrotask(() => controller.abort());
+        });
+        await failure(() =>
+          model.completions.create({ prompt: prompt.slice(0, 100), max_tokens: 500 }, { signal: controller.signal }),
+        );
+        const { choices, usage } = await model.completions.create({
+          prompt,
+          temperature: 0,
+          max_tokens: tokens.length,
+        });
+        return { cached: usage.prompt_tokens_details.cached_tokens, text: choices[0].text };
+      },
+      [TINY_LLAMA, long],
+    );
     assert.deepEqual({ cached, text }, { cached: 0, text: long.text });
   });
 });
@@ -75,7 +85,9 @@ imageTest('an image model', async (page, { t }) => {
   });
 
   await t.test('a signal in the second argument stops an image', async () => {
-    const { name } = await page.evaluate(() => failure(() => model.generate(images.SMALL, { signal: AbortSignal.abort() })));
+    const { name } = await page.evaluate(() =>
+      failure(() => model.generate(images.SMALL, { signal: AbortSignal.abort() })),
+    );
     assert.equal(name, 'AbortError');
   });
 
@@ -84,7 +96,8 @@ imageTest('an image model', async (page, { t }) => {
       const bytes = [runtime.stats().gpuBytes];
       const controller = new AbortController();
       const stop = adapter.intercept(GPUDevice, 'createBuffer', ({ label }) => {
-        if (label === 'the pixels') setTimeout(() => (stop(), bytes.push(runtime.stats().gpuBytes), controller.abort()));
+        if (label === 'the pixels')
+          setTimeout(() => (stop(), bytes.push(runtime.stats().gpuBytes), controller.abort()));
       });
       await failure(() => model.generate({ ...images.SMALL, width: 1040, height: 1040, signal: controller.signal }));
       return [...bytes, runtime.stats().gpuBytes];
@@ -99,11 +112,15 @@ imageTest('an image model', async (page, { t }) => {
       for (const view of [image.data, latents]) view.buffer.transfer();
       const errors = [];
       for (const fields of [{ images: [image] }, { latents }, { width: 17 }]) {
-        for (const one of [model, inWorker]) errors.push(await failure(() => one.generate({ ...images.SMALL, ...fields })));
+        for (const one of [model, inWorker])
+          errors.push(await failure(() => one.generate({ ...images.SMALL, ...fields })));
       }
       return errors;
     });
-    assert.deepEqual(errors.map(({ typed, code }) => [typed, code]), Array(6).fill([true, 'invalid-argument']));
+    assert.deepEqual(
+      errors.map(({ typed, code }) => [typed, code]),
+      Array(6).fill([true, 'invalid-argument']),
+    );
   });
 });
 

@@ -307,7 +307,7 @@ imageTest('an image goes on from its last step when the device is lost', async (
   assertFails(refused, 'internal', /refused a submission/);
 });
 
-imageTest('a model is measured, fetched once and cached, and a folder that cannot run is refused', async (page, { mounts }) => {
+imageTest('a model is measured, fetched once and cached, and a bad folder is refused', async (page, { mounts }) => {
   const { info, reports } = await page.evaluate(async () => {
     const [info, reports] = [await holdfast.inspectModel(images.KLEIN), []];
     (await holdfast.loadImageModel(images.KLEIN, { onProgress: (report) => reports.push(report) })).dispose();

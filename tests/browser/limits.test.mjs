@@ -1,5 +1,5 @@
 // Input past a limit is refused before it is copied, and below it the cost follows what is kept.
-/* global model, timed */
+/* global timed */
 import assert from 'node:assert/strict';
 import { TINY_LLAMA, browserTest, expectedCases } from '../support/browser.mjs';
 import { edited } from '../support/edited.mjs';
@@ -14,7 +14,12 @@ function defineTimed() {
       last = performance.now();
     };
     const [start, timer] = [last, setInterval(tick, 1)];
-    const outcome = await Promise.resolve().then(action).then((value) => ({ value }), ({ code, name, message }) => ({ code: code || name, name, message }));
+    const outcome = await Promise.resolve()
+      .then(action)
+      .then(
+        (value) => ({ value }),
+        ({ code, name, message }) => ({ code: code || name, name, message }),
+      );
     tick();
     clearInterval(timer);
     return { ...outcome, ms: performance.now() - start, longestTask };
@@ -31,7 +36,8 @@ browserTest('a language model with a context of 8,192', { mounts }, async (page,
   await t.test('4 MB that cannot fit cost at most three times what 40 kB do, and leave no memory behind', async (t) => {
     const before = await wasmBytes();
     const times = await page.evaluate(async () => {
-      const chat = (...contents) => model.chat.completions.create({ messages: contents.map((content) => ({ role: 'user', content })) });
+      const chat = (...contents) =>
+        model.chat.completions.create({ messages: contents.map((content) => ({ role: 'user', content })) });
       const kinds = {
         chat: (text) => chat(text),
         'many messages': (text) => chat(...Array(100).fill(text.slice(0, text.length / 100))),
@@ -44,13 +50,18 @@ browserTest('a language model with a context of 8,192', { mounts }, async (page,
       };
       const times = [];
       for (const [name, ask] of Object.entries(kinds)) {
-        times.push([name, await quickest(ask, '1234567890'.repeat(4000)), await quickest(ask, '1234567890'.repeat(400_000))]);
+        times.push([
+          name,
+          await quickest(ask, '1234567890'.repeat(4000)),
+          await quickest(ask, '1234567890'.repeat(400_000)),
+        ]);
       }
       return times;
     });
     for (const [name, small, large] of times) {
       t.diagnostic(`${name}: ${small.ms.toFixed(1)} and ${large.ms.toFixed(1)} ms`);
-      for (const { code, message } of [small, large]) assert.match(`${code} ${message}`, /^context-overflow .*maximum context length.* 8192 tokens/);
+      for (const { code, message } of [small, large])
+        assert.match(`${code} ${message}`, /^context-overflow .*maximum context length.* 8192 tokens/);
       assert.ok(large.ms <= 3 * small.ms, name);
     }
     assert.ok((await wasmBytes()) - before < 32e6);
@@ -58,7 +69,9 @@ browserTest('a language model with a context of 8,192', { mounts }, async (page,
 
   await t.test('tokenizing a long text lets the page run, in little memory', async () => {
     const before = await wasmBytes();
-    const { value, ms, longestTask } = await page.evaluate(() => timed(async () => (await model.tokenize('7 '.repeat(500_000))).length));
+    const { value, ms, longestTask } = await page.evaluate(() =>
+      timed(async () => (await model.tokenize('7 '.repeat(500_000))).length),
+    );
     assert.ok(value >= 500_000 && longestTask < ms / 2, `${value} ids in ${ms} ms, of which ${longestTask} at once`);
     assert.ok((await wasmBytes()) - before < 64e6);
   });
@@ -101,7 +114,9 @@ browserTest('an embedder that keeps 41 tokens', async (page, { t }) => {
   await page.evaluate(async () => void (globalThis.model = await holdfast.loadEmbeddingModel('/fixtures/models/bert')));
 
   await t.test('a list of ids is refused by its length', async () => {
-    const { code, ms } = await page.evaluate(() => timed(() => model.embeddings.create({ input: new Uint8Array(34e6) })));
+    const { code, ms } = await page.evaluate(() =>
+      timed(() => model.embeddings.create({ input: new Uint8Array(34e6) })),
+    );
     assert.ok(code === 'context-overflow' && ms < 1000, `${code} after ${ms} ms`);
   });
 
@@ -111,13 +126,19 @@ browserTest('an embedder that keeps 41 tokens', async (page, { t }) => {
       const input = Array.from({ length: 2048 }, (_, index) => `${index} the kelp grows `.repeat(1100));
       return timed(() => model.embeddings.create({ input }, { signal: AbortSignal.timeout(100) }));
     });
-    assert.ok(name === 'TimeoutError' && ms < 3000 && longestTask < 1500, `${name} after ${ms} ms; a task of ${longestTask}`);
+    assert.ok(
+      name === 'TimeoutError' && ms < 3000 && longestTask < 1500,
+      `${name} after ${ms} ms; a task of ${longestTask}`,
+    );
     assert.ok((await wasmBytes()) - before < 16e6);
   });
 
   await t.test('a text is cut where it would be if all of it were read', async () => {
     const { text, ids } = expectedCases('bert').reduce((a, b) => (a.ids.length > b.ids.length ? a : b));
-    const [long, padded, cut] = await page.evaluate(async (input) => (await model.embeddings.create({ input })).data.map(({ embedding }) => embedding), [`${text} `.repeat(2000), ' '.repeat(300_000) + text, ids]);
+    const [long, padded, cut] = await page.evaluate(
+      async (input) => (await model.embeddings.create({ input })).data.map(({ embedding }) => embedding),
+      [`${text} `.repeat(2000), ' '.repeat(300_000) + text, ids],
+    );
     assert.equal(ids.length, 41);
     for (const found of [long, padded]) assert.ok(found.every((value, at) => Math.abs(value - cut[at]) < 1e-5));
   });

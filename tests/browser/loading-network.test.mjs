@@ -116,7 +116,8 @@ hubTest('retries back off and end', tinyLlama, async (page, hub) => {
   hub.reset();
   hub.intercept = (_, response) => response.removeHeader('access-control-allow-origin');
   await assertRefused(page, hub.host, {}, 'network', /3 attempts.*CORS/);
-  assert.equal(hub.requests.length, 3);
+  // One request more asks whether it is the Range header that the host refuses.
+  assert.deepEqual(hub.requests.map(({ range }) => Boolean(range)), [true, true, false, true]);
 });
 
 hubTest('a file that changes during a load is loaded anew', medium, async (page, hub) => {

@@ -18,7 +18,11 @@ const DAMAGE = {
   architecture: [configWith({ model_type: 'mamba' }), 'unsupported-model', /model_type.*mamba/],
   missing: [configWith({ num_hidden_layers: 3 }), 'invalid-model', /model\.layers\.2\./],
   misshapen: [configWith({ intermediate_size: 144 }), 'invalid-model', /gate_proj.*\[144, 72\].*\[136, 72\]/],
-  huge: [configWith({ num_attention_heads: 2 ** 24, head_dim: 1024 }), 'unsupported-model', /num_attention_heads|heads/],
+  huge: [
+    configWith({ num_attention_heads: 2 ** 24, head_dim: 1024 }),
+    'unsupported-model',
+    /num_attention_heads|heads/,
+  ],
   text: [configWith({ hidden_size: '72' }), 'invalid-model', /hidden_size.*"72"/],
   cut: [cutTo('model.safetensors', 100_000), 'invalid-model', /model\.safetensors.*100000/],
   tokenizer: [cutTo('tokenizer.json', 500), 'invalid-model', /tokenizer\.json/],

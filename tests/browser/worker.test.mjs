@@ -60,7 +60,10 @@ browserTest('it chats under a strict policy, with no wasm or GPU in the page', a
   await page.evaluate(() => delete Navigator.prototype.gpu);
   await assertAgrees(page, TINY_LLAMA, [CHAT], { options: { worker: true } });
   const fetched = await page.evaluate(() => performance.getEntriesByType('resource').map(({ name }) => name));
-  assert.deepEqual(fetched.filter((name) => /\.wasm$|embedded-/.test(name)), []);
+  assert.deepEqual(
+    fetched.filter((name) => /\.wasm$|embedded-/.test(name)),
+    [],
+  );
   assert.equal(await page.evaluate(() => crossOriginIsolated), false);
   await assertWorkersEnd(page);
 });
@@ -246,7 +249,9 @@ for (const [name, die] of Object.entries(DEATHS)) {
       globalThis.pending = [failure(() => Array.fromAsync(stream)), failure(ask)];
     });
     await worker.evaluate(die).catch(() => {});
-    await page.evaluate(() => globalThis.pending.push(...[1e7, 3e7].map((length) => failure(() => ask({ user: 'x'.repeat(length) })))));
+    await page.evaluate(() =>
+      globalThis.pending.push(...[1e7, 3e7].map((length) => failure(() => ask({ user: 'x'.repeat(length) })))),
+    );
     const errors = await page.evaluate(async () => [...(await Promise.all(globalThis.pending)), await failure(ask)]);
     for (const { typed, code, message } of errors) {
       assert.deepEqual([typed, code], [true, 'internal']);

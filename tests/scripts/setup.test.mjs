@@ -65,17 +65,24 @@ async function browsersInstalled(t, programs) {
   return fs.readFileSync(path.join(home, 'log'), 'utf8').trim().replaceAll('\n', ', ');
 }
 
-test('a browser and its driver come from what the machine has, once', { skip: process.platform !== 'linux' }, async (t) => {
-  const both = { 'apt-get': APT, npm: NPM };
-  const downloads = 'download chrome@stable, download chromedriver@140';
-  assert.equal(await browsersInstalled(t, { ...both, chromium: versioned(140), chromedriver: versioned(140) }), '');
-  assert.equal(await browsersInstalled(t, both), 'apt chromium, apt chromium-driver');
-  assert.equal(await browsersInstalled(t, { npm: NPM }), downloads);
-  assert.equal(await browsersInstalled(t, { ...both, 'apt-get': FAILING }), downloads);
-  const outdated = { ...both, 'google-chrome': versioned(140), chromedriver: versioned(139) };
-  assert.equal(await browsersInstalled(t, outdated), 'download chromedriver@140');
-  await assert.rejects(browsersInstalled(t, { npm: FAILING }), /set CHROME to its path \(no apt-get on PATH; .*failed/);
-});
+test(
+  'a browser and its driver come from what the machine has, once',
+  { skip: process.platform !== 'linux' },
+  async (t) => {
+    const both = { 'apt-get': APT, npm: NPM };
+    const downloads = 'download chrome@stable, download chromedriver@140';
+    assert.equal(await browsersInstalled(t, { ...both, chromium: versioned(140), chromedriver: versioned(140) }), '');
+    assert.equal(await browsersInstalled(t, both), 'apt chromium, apt chromium-driver');
+    assert.equal(await browsersInstalled(t, { npm: NPM }), downloads);
+    assert.equal(await browsersInstalled(t, { ...both, 'apt-get': FAILING }), downloads);
+    const outdated = { ...both, 'google-chrome': versioned(140), chromedriver: versioned(139) };
+    assert.equal(await browsersInstalled(t, outdated), 'download chromedriver@140');
+    await assert.rejects(
+      browsersInstalled(t, { npm: FAILING }),
+      /set CHROME to its path \(no apt-get on PATH; .*failed/,
+    );
+  },
+);
 
 test('a sharded checkpoint is fetched, and a failed fetch is finished by the next', async (t) => {
   const files = {

@@ -4,8 +4,8 @@
 export function watchMemories() {
   const made = [];
   const { instantiate } = WebAssembly;
-  WebAssembly.instantiate = async (...parameters) => {
-    const result = await instantiate(...parameters);
+  WebAssembly.instantiate = async (source, imports) => {
+    const result = /** @type {any} */ (await instantiate(source, imports));
     const { memory } = (result.instance ?? result).exports;
     if (memory) made.push(new WeakRef(memory));
     return result;

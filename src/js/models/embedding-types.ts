@@ -4,7 +4,7 @@ type TokenIds = readonly number[] | Uint32Array | Int32Array;
 
 /** A request for embeddings. */
 export interface EmbeddingRequest {
-  /** A text, token ids, or a list of up to 2,048 of either. A text that is too long is cut; ids are used as they are. */
+  /** A text, token ids, or a list of up to 2,048 of either. A text that is too long is cut; ids stay as they are. */
   input: string | TokenIds | readonly (string | TokenIds)[];
   /** Keeps only the first dimensions. A model that normalises does so after the cut. */
   dimensions?: number | null;
