@@ -52,7 +52,7 @@ function testWasm() {
   tools.ensureRust();
   tools.ensureWasmBindgen();
   tools.ensureWasmPack();
-  const env = { WASM_BINDGEN_TEST_TIMEOUT: '900', WASM_BINDGEN_TEST_WEBDRIVER_JSON: writeWebdriverConfig() };
+  const env = { WASM_BINDGEN_TEST_TIMEOUT: '1800', WASM_BINDGEN_TEST_WEBDRIVER_JSON: writeWebdriverConfig() };
   run('wasm-pack', ['test', '--headless', '--chrome', '--chromedriver', driver, '--mode', 'no-install'], { env });
   if (!USES_GPU) log('the kernels on subgroup matrices were NOT run: no software adapter has those. Use GPU=1');
 }
@@ -107,7 +107,8 @@ const STAGES = {
     cargo('clippy', '--locked', '--all-targets', '--target', tools.WASM_TARGET, '--', '--deny', 'warnings');
     cargoOnSandboxes('clippy', '--locked', '--release', '--', '--deny', 'warnings');
   },
-  native: () => cargo('test', '--locked'),
+  // Unoptimised, the checks of whole models take minutes.
+  native: () => cargo('test', '--locked', '--config', 'profile.test.opt-level=1'),
   wasm: testWasm,
   types: checkTypes,
   scripts: () => nodeTests('tests/scripts'),
@@ -115,7 +116,10 @@ const STAGES = {
   engines: testEngines,
   install: testInstall,
   git: () => nodeTests('tests/install', {}, 'git.test.mjs'),
-  published: () => nodeTests('tests/published', pack()),
+  published() {
+    ensureModel(DEFAULT_MODEL);
+    nodeTests('tests/published', pack());
+  },
 };
 
 /** `published` needs a real GPU, so it runs only when it is named. */
@@ -148,7 +152,10 @@ function startBrowserStage() {
   const files = ['summary', 'output'].map((name) => path.join(scratch, `browser-${name}`));
   const stdio = files.map((file) => fs.openSync(file, 'w'));
   log('stage browser, beside the others; its output follows theirs');
-  const exit = once(spawn(process.execPath, [import.meta.filename, 'browser'], { stdio: ['ignore', ...stdio] }), 'exit');
+  const exit = once(
+    spawn(process.execPath, [import.meta.filename, 'browser'], { stdio: ['ignore', ...stdio] }),
+    'exit',
+  );
   return async () => {
     const [status] = await exit;
     const [summary, printed] = files.map((file) => fs.readFileSync(file, 'utf8').trim());

@@ -2,4 +2,4 @@
 
 pub mod webgpu;
 
-pub use webgpu::{Commands, Executor, Pace, PacedRun, Plan, Planner, ReadbackRing, Reads, run_within};
+pub use webgpu::{Commands, Executor, Pace, PacedRun, Plan, Planner, ReadbackRing, run_within};

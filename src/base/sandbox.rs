@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use futures::future::LocalBoxFuture;
 use js_sys::{Promise, Uint8Array};
 use wasm_bindgen::prelude::*;
 use wasm_bindgen_futures::JsFuture;
@@ -24,7 +25,15 @@ pub trait Sandbox {
 pub trait SandboxModule {
     /// Makes an instance that traps if it needs more than `max_bytes` of memory.
     fn start(&self, max_bytes: u32) -> Result<Box<dyn Sandbox>>;
+
+    /// An instance that has run `command` without holding up this thread. Nothing, if there is no other thread or the
+    /// command failed: the caller then runs it here.
+    fn start_after(&self, _max_bytes: u32, _command: &str, _input: &[u8]) -> PreparedSandbox {
+        Box::pin(async { None })
+    }
 }
+
+pub type PreparedSandbox = LocalBoxFuture<'static, Option<Box<dyn Sandbox>>>;
 
 /// Fetches and compiles the module `text` or `grammar`, if this is its first use.
 pub async fn load(name: &str) -> Result<Rc<dyn SandboxModule>> {
@@ -39,6 +48,9 @@ extern "C" {
 
     #[wasm_bindgen(method, catch)]
     fn instantiate(this: &JsModule, max_bytes: u32) -> Result<JsInstance, JsValue>;
+
+    #[wasm_bindgen(method, js_name = instantiateAfter)]
+    fn instantiate_after(this: &JsModule, max_bytes: u32, command: &str, input: Uint8Array) -> Promise;
 
     type JsInstance;
 
@@ -55,6 +67,11 @@ extern "C" {
 impl SandboxModule for JsModule {
     fn start(&self, max_bytes: u32) -> Result<Box<dyn Sandbox>> {
         Ok(Box::new(self.instantiate(max_bytes).map_err(Error::foreign)?))
+    }
+
+    fn start_after(&self, max_bytes: u32, command: &str, input: &[u8]) -> PreparedSandbox {
+        let starting = JsFuture::from(self.instantiate_after(max_bytes, command, input.into()));
+        Box::pin(async { Some(Box::new(starting.await.ok()?.unchecked_into::<JsInstance>()) as Box<dyn Sandbox>) })
     }
 }
 

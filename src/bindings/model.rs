@@ -16,15 +16,15 @@ use crate::base::js_host::property;
 use crate::base::{Error, Result};
 use crate::embedding::EmbeddingModel;
 use crate::image::ImageModel;
-use crate::language::engine::LanguageSession;
-use crate::language::{Arrival, Endpoint, LanguageCall, LanguageModel, start_grammar_engine};
+use crate::language::engine::Driver;
+use crate::language::{Arrival, Endpoint, LanguageCall, LanguageModel, MAX_PARALLEL, load_grammar_engine};
 use crate::runtime::{Runtime, pending};
-use crate::serve::{InputLimits, LoadSettings, ModelKind, Resident};
+use crate::serve::{InputLimits, LoadSettings, ModelKind};
 use crate::source::{Checkpoint, Progress};
 use crate::{bail, error};
 
 enum LoadedModel {
-    Language(LanguageModel<Resident<LanguageSession>>),
+    Language(LanguageModel<Driver>),
     Embedding(EmbeddingModel),
     Image(ImageModel),
 }
@@ -60,8 +60,13 @@ pub async fn load_model(
         (load_request(Some(kind.loader()), &source, &options)?, runtime.map(|handle| handle.runtime().clone()));
     request.settings.runtime = runtime.clone();
     if kind == ModelKind::Language {
-        request.settings.context_length =
-            Options::of(&options).optional("contextLength", "a positive integer", |value| as_integer(&value))?;
+        let (settings, options) = (&mut request.settings, Options::of(&options));
+        settings.context_length =
+            options.optional("contextLength", "a positive integer", |value| as_integer(&value))?;
+        settings.parallel = options.optional("parallel", &format!("an integer from 1 to {MAX_PARALLEL}"), |value| {
+            as_integer(&value).filter(|count| (1..=MAX_PARALLEL).contains(count))
+        })?;
+        settings.speculate = options.optional("speculate", "true or false", |value| value.as_bool())?;
     }
     let build = async |checkpoint: &Checkpoint, runtime, settings: &LoadSettings| match kind {
         ModelKind::Language => {
@@ -130,7 +135,7 @@ impl ModelHandle {
                     abort: abort.signal().clone(),
                     accepted: Box::new(move || accept(JsValue::NULL)),
                     sink: Box::new(move |chunk| emit(chunk.to_string().into())),
-                    start_sandbox: start_grammar_engine(),
+                    load_engine: load_grammar_engine(),
                 })?;
                 task.map_ok(|()| JsValue::UNDEFINED).boxed_local()
             }

@@ -41,7 +41,7 @@ pub fn load_request(call: Option<&str>, source: &JsValue, options: &JsValue) -> 
         },
     };
     if let Some(call) = call {
-        options.warn_of_unknown(call, &["runtime", "worker", "contextLength"]);
+        options.warn_of_unknown(call, &["runtime", "worker", "contextLength", "parallel", "speculate"]);
     }
     Ok((request, abort))
 }

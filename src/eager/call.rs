@@ -2,7 +2,7 @@
 
 use crate::backend::{Executor, run_within};
 use crate::base::{Code, Result};
-use crate::ops::{Matrix, MatrixPart, Output, Program, View, WeightFormat};
+use crate::ops::{Matrix, MatrixPart, Output, Precision, Program, View, WeightFormat};
 use crate::runtime::{DeviceType, Runtime, Tensor, Work};
 use crate::tensor::DType;
 use crate::{bail, ensure};
@@ -25,7 +25,7 @@ pub fn run(
     runtime.run(Code::Internal, name, |work| {
         let max_tensor_bytes = Executor::of(runtime)?.max_tensor_bytes();
         let mut program = Program::new(max_tensor_bytes);
-        program.keep_f32();
+        program.set_precision(Precision::F32);
         let mut call = EagerCall { runtime, work, max_tensor_bytes, program };
         let wide = call.temporary(shape, DType::F32)?;
         call.work.overwrite(&wide)?;

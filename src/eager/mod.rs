@@ -125,9 +125,9 @@ impl Ops<'_> {
             let x = call.floats(x)?.reshape(tokens, shape.query_cols())?;
             let positions = u64::from(rope.position)..u64::from(rope.position) + u64::from(tokens);
             let table = Rope::new(rope.theta, rotary_dim);
-            let angles = call.constant([tokens, rotary_dim], |tensor| table.write_table(positions, tensor))?;
+            let angles = call.constant([tokens, rotary_dim], |tensor| table.write_table(positions, tensor, 0))?;
             let rotation = Some(Rotation { angles, pairing: rope.pairing });
-            let heads = Heads { shape, norm: None, rotation, keys_and_values: None, cursor: None };
+            let heads = Heads { shape, norm: None, rotation, keys_and_values: None, pages: None };
             let rotated = call.program.split_heads(&x, &heads)?;
             call.reshaped(result, x.shape(), |program, output| program.copy(&rotated, output))
         })
@@ -153,7 +153,7 @@ impl Ops<'_> {
                 keys: call.floats(k)?.reshape(keys, shape.kv_cols())?,
                 values: call.floats(v)?.reshape(keys, shape.kv_cols())?,
                 scale: attend.scale.unwrap_or(shape.default_scale()),
-                mask: if attend.causal { Mask::Causal { cursor: None, window: attend.window } } else { Mask::All },
+                mask: if attend.causal { Mask::Causal { window: attend.window } } else { Mask::All },
             };
             call.reshaped(result, q.shape(), |program, output| program.attention(&q, &attention, output))
         })

@@ -3,7 +3,7 @@
 use crate::backend::Executor;
 use crate::base::Result;
 use crate::models::encoder::{Encoder, EncoderConfig, EncoderInput};
-use crate::ops::{Program, View};
+use crate::ops::{Precision, Program, View};
 use crate::runtime::{Runtime, Tensor};
 use crate::tensor::DType;
 use crate::weights::WeightLoader;
@@ -53,7 +53,7 @@ impl EncoderNetwork {
     /// Runs the first `rows` of the batch.
     pub fn record(&self, rows: u32, program: &mut Program) -> Result<()> {
         // Else a text's embedding would depend on the size of its batch.
-        program.keep_f32();
+        program.set_precision(Precision::F32);
         let ids = |tensor| View::of(tensor)?.slice_cols(0, rows);
         let input = EncoderInput {
             tokens: ids(&self.tokens)?,

@@ -77,7 +77,7 @@ impl EmbeddingSession {
     async fn start(
         &self,
         batch: &[Vec<u32>],
-        run: &mut PacedRun<'_>,
+        run: &mut PacedRun,
     ) -> Result<impl Future<Output = Result<Uint8Array>> + use<>> {
         let tokens = batch.concat();
         let (count, rows) = (tokens.len() as u32, rows_for(tokens.len() as u32));

@@ -120,6 +120,10 @@ impl Batch {
         self.encoder.clear_buffer(buffer.raw());
     }
 
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
     pub fn is_empty(&self) -> bool {
         self.dispatches.is_empty() && self.buffers.is_empty()
     }

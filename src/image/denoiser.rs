@@ -146,7 +146,7 @@ impl Denoiser {
     }
 
     /// Moves the sample by `distance` times the velocity that the transformer gives it under `prompt`.
-    pub async fn pass(&self, run: &mut PacedRun<'_>, plan: &Plan, prompt: &Tensor, distance: f32) -> Result<()> {
+    pub async fn pass(&self, run: &mut PacedRun, plan: &Plan, prompt: &Tensor, distance: f32) -> Result<()> {
         self.tensors.distance.write(0, &vec![distance; self.tensors.distance.element_count() as usize])?;
         self.copy(prompt, &self.tensors.prompt)?;
         run.submit(plan).await
@@ -158,7 +158,7 @@ impl Denoiser {
     }
 
     /// The RGBA bytes of `latents`.
-    pub async fn decode(&self, run: &mut PacedRun<'_>, vae: &Vae, latents: &[f32]) -> Result<Uint8Array> {
+    pub async fn decode(&self, run: &mut PacedRun, vae: &Vae, latents: &[f32]) -> Result<Uint8Array> {
         let plan = self.planner.plan(Stage::Decode, |program| self.tensors.record_decode(vae, program)).await?;
         self.tensors.latents.write(0, latents)?;
         run.submit(&plan).await?;
@@ -169,9 +169,9 @@ impl Denoiser {
 
     fn copy(&self, from: &Tensor, to: &Tensor) -> Result<()> {
         let mut commands = self.planner.executor().commands()?;
-        commands.copy(from, to)?;
+        commands.copy((from, 0), (to, 0), from.byte_length().min(to.byte_length()))?;
         // The sample is read after every step, which reports a failure.
-        commands.submit([&self.tensors.sample])
+        commands.submit_for(&self.tensors.sample)
     }
 }
 

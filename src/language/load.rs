@@ -4,31 +4,37 @@ use std::rc::Rc;
 
 use futures::try_join;
 
-use super::engine::{KvCache, LanguageSession, LanguageSpec};
+use super::engine::{Driver, KvPool, LanguageSpec, MIN_CACHED_TOKENS};
 use super::files::LanguageFiles;
 use super::model::LanguageModel;
 use crate::backend::Executor;
 use crate::base::Result;
 use crate::ensure;
 use crate::models::decoder::{Decoder, DecoderConfig, LanguageHead};
+use crate::ops::PAGE_TOKENS;
 use crate::serve::{Lease, LoadSettings, ModelInfo, Resident};
 use crate::source::{Checkpoint, Progress};
 use crate::weights::{Quantize, WeightLoader, budget};
 
-/// A model that cannot hold the keys and values of this many tokens is not worth its download.
-const MIN_CACHED_TOKENS: u32 = 256;
+const DEFAULT_PARALLEL: u32 = 8;
+/// The most sequences that run at once.
+pub const MAX_PARALLEL: u32 = 32;
+/// Each sequence has a page table for the whole context, so a config cannot ask for any length.
+const MAX_CONTEXT: u64 = 1 << 24;
 
-impl LanguageModel<Resident<LanguageSession>> {
+impl LanguageModel<Driver> {
     /// The tokenizer is built while the weights arrive.
     pub async fn load(checkpoint: &Checkpoint, runtime: Lease, settings: &LoadSettings) -> Result<Self> {
         let max_tensor_bytes = Executor::of(&runtime)?.max_tensor_bytes();
         let LanguageFiles { config, tensors, text } = LanguageFiles::read(checkpoint).await?;
         let context_length = context_length(&config, max_tensor_bytes, settings.context_length)?;
-        let cache_bytes = KvCache::bytes(&config, MIN_CACHED_TOKENS.min(context_length));
+        let cache_bytes = KvPool::bytes(&config, MIN_CACHED_TOKENS.min(context_length));
         budget::check(&runtime, &tensors, settings.quantize, cache_bytes, &|weights| declare(&config, weights))?;
-        let spec = Rc::new(LanguageSpec { config, tensors, context_length, quantize: settings.quantize });
-        let (engine, text) = try_join!(Resident::load(runtime, spec, &settings.progress), text.read(checkpoint))?;
-        Ok(Self::new(checkpoint.name(), text, engine))
+        let (parallel, speculate) = (settings.parallel.unwrap_or(DEFAULT_PARALLEL), settings.speculate.unwrap_or(true));
+        let quantize = settings.quantize;
+        let spec = Rc::new(LanguageSpec { config, tensors, context_length, quantize, parallel, speculate });
+        let (resident, text) = try_join!(Resident::load(runtime, spec, &settings.progress), text.read(checkpoint))?;
+        Ok(Self::new(checkpoint.name(), text, Driver::start(resident)))
     }
 
     /// Reads all that [`load`](Self::load) does, and keeps none of it.
@@ -52,8 +58,8 @@ fn declare(config: &DecoderConfig, weights: &mut WeightLoader) -> Result<()> {
 
 /// What was asked for, or else the model's own, as far as one layer's keys fit a binding.
 pub fn context_length(config: &DecoderConfig, max_tensor_bytes: u64, asked: Option<u32>) -> Result<u32> {
-    let bindable = max_tensor_bytes / config.bound_bytes_per_position();
-    let most = config.max_positions.min(u32::try_from(bindable).unwrap_or(u32::MAX));
+    let bindable = (max_tensor_bytes.min(u32::MAX.into()) / config.bound_bytes_per_position()).min(MAX_CONTEXT) as u32;
+    let most = config.max_positions.min(bindable / PAGE_TOKENS * PAGE_TOKENS);
     let length = asked.unwrap_or(most).min(config.max_positions);
     ensure!(
         (1..=most).contains(&length),

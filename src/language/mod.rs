@@ -7,10 +7,10 @@ mod model;
 mod model_text;
 mod openai;
 
-pub use load::context_length;
+pub use load::{MAX_PARALLEL, context_length};
 pub use model::{LanguageCall, LanguageModel};
 pub use model_text::{ModelText, TextFiles};
-pub use openai::guide::start_engine as start_grammar_engine;
+pub use openai::guide::load_engine as load_grammar_engine;
 pub(crate) use openai::prompt::token_ids;
 pub use openai::request::{Arrival, Endpoint};
 pub use openai::response::Sink;

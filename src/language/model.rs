@@ -1,18 +1,22 @@
-//! Answers OpenAI requests with an engine, one at a time and in order.
+//! Answers OpenAI requests with an engine, which gets a job for each choice.
 
-use std::rc::Rc;
+use std::cell::RefCell;
+use std::rc::{Rc, Weak};
 
+use futures::future::try_join_all;
 use serde_json::Value;
 
-use super::engine::{Engine, GenerationJob, Sampled, Sampling, TokenListener};
+use super::engine::{Engine, GenerationJob, Sampling};
 use super::model_text::ModelText;
 use super::openai::choice::Choice;
-use super::openai::guide::{self, Guide, Guides, StartSandbox};
+use super::openai::guide::{Guide, Guides, LoadEngine};
 use super::openai::prompt;
 use super::openai::request::{Arrival, CompletionRequest, Endpoint, Limits};
-use super::openai::response::{CompletionResponse, Sink, Usage};
+use super::openai::response::{CompletionResponse, Sink};
+use super::openai::writer::ChoiceWriter;
 use crate::base::fields::wrong;
-use crate::base::{Result, Signal};
+use crate::base::{Error, Result, Signal};
+use crate::error;
 use crate::serve::{Host, InputLimits, ModelKind, Task};
 use crate::text::MAX_TEXT_BYTES;
 
@@ -31,42 +35,55 @@ pub struct LanguageCall {
     /// Called once the request has passed the last of its checks, before anything reaches the sink.
     pub accepted: Box<dyn FnOnce() -> Result<()>>,
     pub sink: Sink,
-    pub start_sandbox: StartSandbox,
+    pub load_engine: LoadEngine,
 }
 
 pub struct LanguageModel<E> {
     name: Rc<str>,
     text: Rc<ModelText>,
     limits: Limits,
-    host: Host<(E, Guides)>,
+    /// Tasks hold the engine weakly, so that disposal frees it at once.
+    parts: RefCell<Option<(Rc<E>, Rc<Guides>)>>,
+    /// Its line orders the requests of a model that runs one at a time.
+    host: Host<()>,
 }
 
 impl<E: Engine + 'static> LanguageModel<E> {
     pub fn new(name: &str, text: ModelText, engine: E) -> Self {
         let limits = Limits { context_length: engine.context_length(), vocab_size: engine.vocab_size() };
-        Self {
-            name: name.into(),
-            text: Rc::new(text),
-            limits,
-            host: Host::new(ModelKind::Language, (engine, Guides::default())),
-        }
+        let text = Rc::new(text);
+        let parts = RefCell::new(Some((Rc::new(engine), Rc::new(Guides::new(text.clone(), limits.vocab_size)))));
+        Self { name: name.into(), text, limits, parts, host: Host::new(ModelKind::Language, ()) }
     }
 
-    /// Gives a request a place in line. The task checks it and runs it to its end, whether or not anyone reads what
-    /// the sink receives.
+    /// The task checks a request and runs it to its end, whether or not anyone reads what the sink receives.
+    ///
+    /// With room for several sequences, a request that is slow to check does not hold up those behind it.
     pub fn submit(&self, call: LanguageCall) -> Result<Task<()>> {
-        let LanguageCall { endpoint, body, arrival, abort, accepted, sink, start_sandbox } = call;
-        self.host.submit(&abort, |mut ticket| {
+        let LanguageCall { endpoint, body, arrival, abort, accepted, sink, load_engine } = call;
+        self.host.submit(&abort.clone(), |ticket| {
             let (name, text, limits) = (self.name.clone(), self.text.clone(), self.limits);
+            let parts = self.parts.borrow();
+            let (engine, guides) = parts.as_ref().ok_or_else(disposed)?;
+            let mut ticket = Some(ticket).filter(|_| engine.parallel() == 1);
+            let (engine, guides) = (Rc::downgrade(engine), guides.clone());
             Ok(Box::pin(async move {
-                let request = CompletionRequest::read(endpoint, &body, &text, limits, arrival).await?;
+                let request = Rc::new(CompletionRequest::read(endpoint, &body, &text, limits, arrival).await?);
                 drop(body);
                 if let Some(grammar) = &request.grammar {
-                    guide::check(grammar, &start_sandbox).await?;
+                    guides.check(grammar, &load_engine).await?;
                 }
                 accepted()?;
-                let response = CompletionResponse::new(&request, &text.tokenizer, &name, arrival, sink);
-                complete(ticket.turn().await, &text, &request, &start_sandbox, response).await
+                if request.grammar.is_some() {
+                    guides.prepare().await;
+                }
+                if let Some(ticket) = &mut ticket {
+                    ticket.turn().await;
+                }
+                let response = CompletionResponse::new(request.clone(), text.clone(), &name, arrival, sink);
+                let completion = start_choices(&engine, guides, &text, &request, response, &abort)?;
+                drop(ticket);
+                completion.await
             }))
         })
     }
@@ -100,63 +117,54 @@ impl<E: Engine + 'static> LanguageModel<E> {
     /// Ends every request with `disposed` and drops the engine, as dropping the model does.
     pub fn dispose(&self) {
         self.host.dispose();
+        self.parts.take();
     }
 }
 
-async fn complete<'a>(
-    (engine, guides): &mut (impl Engine, Guides),
-    model: &'a ModelText,
-    request: &'a CompletionRequest,
-    start_sandbox: &StartSandbox,
-    mut response: CompletionResponse<'a>,
-) -> Result<()> {
-    let mut usage = Usage::default();
+fn disposed() -> Error {
+    error!(Disposed, "the language model has already been disposed")
+}
+
+/// Gives the engine a job for each choice. The future ends the response once all are done.
+fn start_choices<E: Engine>(
+    engine: &Weak<E>,
+    guides: Rc<Guides>,
+    text: &Rc<ModelText>,
+    request: &Rc<CompletionRequest>,
+    response: CompletionResponse,
+    abort: &Signal,
+) -> Result<Task<()>> {
+    let (engine, response) = (engine.upgrade().ok_or_else(disposed)?, Rc::new(RefCell::new(response)));
+    let next_guide = request.grammar.as_ref().map(|grammar| Guide::each(guides, grammar));
+    let mut jobs = Vec::new();
     for prompt in &request.prompts {
-        // The request was checked to leave room for a token.
-        let max_tokens = request.max_tokens.min(engine.context_length() - prompt.tokens.len() as u32);
-        usage.prompt_tokens += prompt.tokens.len() as u64;
-        for index in 0..request.choices {
-            let seed = request.sampling.seed.wrapping_add(SEED_STRIDE.wrapping_mul(index.into()));
-            let sampling = Sampling { seed, ..request.sampling.clone() };
-            let guide = match &request.grammar {
-                Some(grammar) => Some(guides.begin(model, engine.vocab_size(), grammar, start_sandbox).await?),
-                None => None,
+        let tokens: Rc<[u32]> = prompt.tokens.as_slice().into();
+        response.borrow_mut().usage.prompt_tokens += tokens.len() as u64;
+        for choice in 0..request.choices {
+            let writer = ChoiceWriter {
+                index: jobs.len(),
+                choice: Choice::new(text.clone(), request.clone(), prompt),
+                guide: next_guide.as_ref().map(|next| next()),
+                wants_logprobs: request.sampling.logprobs.is_some(),
+                response: response.clone(),
+                abort: abort.clone(),
             };
-            let mut writer =
-                ChoiceWriter { choice: Choice::new(model, request, prompt), guide, response: &mut response };
-            let reused = engine
-                .generate(GenerationJob { prompt: &prompt.tokens, max_tokens, sampling: &sampling }, &mut writer)
-                .await?;
-            writer.response.write(writer.choice.finish())?;
-            usage.completion_tokens += u64::from(writer.choice.token_count);
-            if index == 0 {
-                usage.cached_tokens += u64::from(reused);
-            }
+            let seed = request.sampling.seed.wrapping_add(SEED_STRIDE.wrapping_mul(choice.into()));
+            jobs.push(engine.generate(GenerationJob {
+                prompt: tokens.clone(),
+                // The request was checked to leave room for a token.
+                max_tokens: request.max_tokens.min(engine.context_length() - tokens.len() as u32),
+                sampling: Sampling { seed, ..request.sampling.clone() },
+                is_constrained: next_guide.is_some(),
+                listener: Box::new(writer),
+            }));
         }
     }
-    response.finish(&usage)
-}
-
-/// Carries the engine's tokens through a choice into the response.
-struct ChoiceWriter<'a, 'b> {
-    choice: Choice<'a>,
-    guide: Option<Guide<'b>>,
-    response: &'b mut CompletionResponse<'a>,
-}
-
-impl TokenListener for ChoiceWriter<'_, '_> {
-    fn accept(&mut self, sampled: Sampled) -> Result<bool> {
-        let token = sampled.token;
-        self.response.write(self.choice.push(sampled))?;
-        if let Some(guide) = self.guide.as_ref().filter(|_| !self.choice.stopped())
-            && guide.accept(token)?
-        {
-            self.choice.end();
-        }
-        Ok(!self.choice.stopped())
-    }
-
-    fn mask(&mut self) -> Result<Option<Vec<u32>>> {
-        self.guide.as_ref().map(Guide::mask).transpose()
-    }
+    let choices = request.choices as usize;
+    Ok(Box::pin(async move {
+        let reused = try_join_all(jobs).await?;
+        let mut response = response.borrow_mut();
+        response.usage.cached_tokens = reused.into_iter().step_by(choices).map(u64::from).sum();
+        response.finish()
+    }))
 }

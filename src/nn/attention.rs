@@ -1,9 +1,10 @@
 //! Causal self-attention over a KV cache.
 
 use super::projection::Projection;
+use crate::bail;
 use crate::base::Result;
 use crate::ops::{
-    Attention, Cursor, HeadNorm, HeadShape, Heads, Linear, Mask, Norm, Output, Pairing, Program, Rotation, View,
+    Attention, HeadNorm, HeadShape, Heads, Linear, Mask, Norm, Output, Pages, Pairing, Program, Rotation, View,
 };
 
 pub struct SelfAttention {
@@ -21,15 +22,29 @@ pub struct SelfAttention {
 
 /// What one layer's attention needs of the sequence that its rows belong to.
 pub struct AttentionContext<'a> {
-    /// `[positions, kv_heads * head_dim]`, like `values`. The layer adds its rows to both.
+    /// `kv_heads * head_dim` wide, like `values`. The layer adds its rows to both.
     pub keys: &'a View,
     pub values: &'a View,
-    /// A [`Rope`](super::Rope)'s table for as many positions, if the layer rotates.
+    /// A [`Rope`](super::Rope)'s table if the layer rotates.
     pub angles: Option<&'a View>,
-    /// Where the rows stand; without it they start the sequence.
-    pub cursor: Option<&'a Cursor>,
-    /// The keys that each row sees, in place of the causal mask.
-    pub ranges: Option<&'a View>,
+    pub placement: Placement<'a>,
+}
+
+/// Where the rows of a pass stand, and so which keys each sees.
+#[derive(Clone)]
+pub enum Placement<'a> {
+    /// They are one whole sequence, and this lists the keys that each sees, as [`Mask::Ranges`] does.
+    Whole(&'a View),
+    /// They continue sequences in a pool. `is_chunk` is as in [`Mask::Paged`].
+    Paged { pages: Pages, is_chunk: bool },
+}
+
+impl Placement<'_> {
+    /// That of the last row alone.
+    pub fn last_row(&self) -> Result<Self> {
+        let Self::Paged { pages, .. } = self else { bail!(Internal, "only a row table has a last row") };
+        Ok(Self::Paged { pages: Pages { rows: pages.rows.last()?, tables: pages.tables.clone() }, is_chunk: false })
+    }
 }
 
 impl SelfAttention {
@@ -40,12 +55,12 @@ impl SelfAttention {
             norm: self.head_norm.clone(),
             rotation: context.angles.map(|angles| Rotation { angles: angles.clone(), pairing: self.pairing }),
             keys_and_values: Some((context.keys.clone(), context.values.clone())),
-            cursor: context.cursor.cloned(),
+            pages: if let Placement::Paged { pages, .. } = &context.placement { Some(pages.clone()) } else { None },
         };
         program.project_heads(x, &Linear { norm: Some(norm.clone()), ..self.qkv.linear() }, &heads)
     }
 
-    /// Attends with `queries`, which may be only the last of those projected, and projects the result.
+    /// Attends with `queries` and projects the result.
     pub fn attend(
         &self,
         program: &mut Program,
@@ -53,13 +68,15 @@ impl SelfAttention {
         context: &AttentionContext,
         output: Output,
     ) -> Result<View> {
-        let causal = Mask::Causal { cursor: context.cursor.cloned(), window: self.window };
         let attention = Attention {
             shape: self.shape,
             keys: context.keys.clone(),
             values: context.values.clone(),
             scale: self.scale,
-            mask: context.ranges.cloned().map_or(causal, Mask::Ranges),
+            mask: match context.placement.clone() {
+                Placement::Whole(ranges) => Mask::Ranges(ranges.clone()),
+                Placement::Paged { pages, is_chunk } => Mask::Paged { pages, window: self.window, is_chunk },
+            },
         };
         let mixed = program.attention(queries, &attention, Output::New)?;
         self.output.forward(program, &mixed, output)

@@ -6,7 +6,7 @@ mod projection;
 mod rope;
 mod scope;
 
-pub use attention::{AttentionContext, SelfAttention};
+pub use attention::{AttentionContext, Placement, SelfAttention};
 pub use mlp::Mlp;
 pub use projection::Projection;
 pub use rope::Rope;

@@ -47,9 +47,9 @@ impl Rope {
         positions.flat_map(row).flat_map(|angle| [angle.cos(), angle.sin()]).map(|part| part as f32 * self.magnitude)
     }
 
-    /// Writes the table to the start of `tensor`.
-    pub fn write_table(&self, positions: Range<u64>, tensor: &Tensor) -> Result<()> {
-        let (mut table, mut offset) = (self.table(positions), 0);
+    /// Writes the table to `tensor`, from its row `first_row`.
+    pub fn write_table(&self, positions: Range<u64>, tensor: &Tensor, first_row: u32) -> Result<()> {
+        let (mut table, mut offset) = (self.table(positions), 4 * u64::from(first_row) * u64::from(self.width()));
         loop {
             let numbers: Vec<f32> = table.by_ref().take(WRITTEN_AT_ONCE).collect();
             if numbers.is_empty() {

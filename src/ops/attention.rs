@@ -1,12 +1,10 @@
-//! Scaled dot-matmul attention with grouped heads.
-
-use std::ops::Range;
+//! Scaled dot-product attention with grouped heads.
 
 use super::Op;
-use super::cursor::Cursor;
 use super::heads::HeadShape;
 use super::interpreter::{Interpreter, dot};
 use super::program::{Destination, Output, Program};
+use super::row_table::Pages;
 use super::softmax::softmax;
 use super::view::View;
 use crate::base::Result;
@@ -17,10 +15,16 @@ use crate::tensor::DType;
 #[derive(Clone)]
 pub enum Mask {
     All,
-    /// Its own and earlier ones, `window` at most. The queries end at the cursor's last token, or else at the last key.
+    /// Its own and earlier ones, `window` at most. The queries end at the last key.
     Causal {
-        cursor: Option<Cursor>,
         window: Option<u32>,
+    },
+    /// As `Causal`, among the keys of each query's own sequence.
+    Paged {
+        pages: Pages,
+        window: Option<u32>,
+        /// Whether the queries are consecutive positions of one sequence, which can share the loads of their keys.
+        is_chunk: bool,
     },
     /// `[queries, 2]` in u32: the first key and one past the last. Neither may fall from one query to the next.
     Ranges(View),
@@ -55,13 +59,14 @@ impl Program {
             shape.heads,
             shape.kv_heads
         );
-        // Without a cursor, causal queries are the last rows of the keys.
-        let min_keys = if matches!(mask, Mask::Causal { cursor: None, .. }) { queries.rows() } else { 1 };
+        let min_keys = if matches!(mask, Mask::Causal { .. }) { queries.rows() } else { 1 };
         queries.expect_floats("attention", "queries", [queries.rows(), shape.query_cols()])?;
         keys.expect_floats("attention", "keys", [keys.rows().max(min_keys), shape.kv_cols()])?;
         values.expect_floats("attention", "values", keys.shape())?;
-        if let Mask::Ranges(ranges) = mask {
-            ranges.expect("attention", "ranges", [queries.rows(), 2], &[DType::U32])?;
+        match mask {
+            Mask::Ranges(ranges) => ranges.expect("attention", "ranges", [queries.rows(), 2], &[DType::U32])?,
+            Mask::Paged { pages, .. } => pages.check("attention", queries.rows())?,
+            Mask::All | Mask::Causal { .. } => {}
         }
         self.push_to("attention", output, queries.shape(), |result| {
             Op::Attention(AttentionOp { queries: queries.clone(), attention: attention.clone(), result })
@@ -78,8 +83,8 @@ impl AttentionOp {
             for (head, (query, mixed)) in query.chunks(size).zip(mixed.chunks_mut(size)).enumerate() {
                 let start = head / (shape.heads / shape.kv_heads) as usize * size;
                 let scores: Vec<_> =
-                    seen.clone().map(|key| f64::from(*scale) * dot(query, &keys[key][start..])).collect();
-                for (key, weight) in seen.clone().zip(softmax(&scores)) {
+                    seen.iter().map(|&key| f64::from(*scale) * dot(query, &keys[key][start..])).collect();
+                for (&key, weight) in seen.iter().zip(softmax(&scores)) {
                     mixed.iter_mut().zip(&values[key][start..]).for_each(|(sum, value)| *sum += weight * value);
                 }
             }
@@ -87,21 +92,22 @@ impl AttentionOp {
         }
     }
 
-    fn seen_keys(&self, host: &Interpreter, row: usize) -> Range<usize> {
-        let (rows, keys) = (self.queries.rows() as usize, self.attention.keys.rows() as usize);
-        match &self.attention.mask {
+    /// The rows of the keys that a query sees.
+    fn seen_keys(&self, host: &Interpreter, row: usize) -> Vec<usize> {
+        let (rows, keys) = (self.queries.rows(), self.attention.keys.rows());
+        let up_to = |end: u32, window: &Option<u32>| window.map_or(0, |window| end.saturating_sub(window))..end;
+        let range = match &self.attention.mask {
             Mask::All => 0..keys,
             Mask::Ranges(ranges) => {
                 let range = host.read_row(ranges, row);
-                range[0] as usize..range[1] as usize
+                range[0] as u32..range[1] as u32
             }
-            Mask::Causal { cursor, window } => {
-                let [position, count, _] =
-                    cursor.as_ref().map_or_else(|| [keys - rows, rows, 0], |cursor| cursor.header(host));
-                // Rows of padding see what the last token sees.
-                let end = position + count - count.min(rows).saturating_sub(row + 1);
-                window.map_or(0, |window| end.saturating_sub(window as usize))..end
+            Mask::Causal { window } => up_to(keys - rows + row as u32 + 1, window),
+            Mask::Paged { pages, window, .. } => {
+                let own = pages.rows.read(host)[row];
+                return pages.locate(host, own.slot, up_to(own.position + 1, window));
             }
-        }
+        };
+        range.map(|key| key as usize).collect()
     }
 }

@@ -3,7 +3,6 @@
 use std::f64::consts::{PI, TAU};
 
 use super::Op;
-use super::cursor::Cursor;
 use super::interpreter::Interpreter;
 use super::program::{Destination, Output, Program};
 use super::view::View;
@@ -27,13 +26,6 @@ pub struct MapOp {
     pub result: Destination,
 }
 
-/// Copies the last row of `x` that holds a token.
-pub struct LastRowOp {
-    pub x: View,
-    pub cursor: Cursor,
-    pub result: Destination,
-}
-
 impl Program {
     pub fn map(&mut self, x: &View, activation: Activation, scale: f32, output: Output) -> Result<View> {
         x.expect_floats("map", "x", x.shape())?;
@@ -43,13 +35,6 @@ impl Program {
     pub fn copy(&mut self, x: &View, output: Output) -> Result<View> {
         self.map(x, Activation::Identity, 1.0, output)
     }
-
-    pub fn last_row(&mut self, x: &View, cursor: &Cursor, output: Output) -> Result<View> {
-        x.expect_floats("last row", "x", x.shape())?;
-        self.push_to("last row", output, [1, x.cols()], |result| {
-            Op::LastRow(LastRowOp { x: x.clone(), cursor: cursor.clone(), result })
-        })
-    }
 }
 
 impl MapOp {
@@ -57,13 +42,6 @@ impl MapOp {
         let map =
             |row: Vec<f64>| row.into_iter().map(|x| self.activation.reference(x) * f64::from(self.scale)).collect();
         host.deliver(&self.result, host.read(&self.x).into_iter().map(map).collect());
-    }
-}
-
-impl LastRowOp {
-    pub(super) fn reference(&self, host: &mut Interpreter) {
-        let [_, count, _] = self.cursor.header(host);
-        host.deliver_row(&self.result, 0, host.read_row(&self.x, count - 1));
     }
 }
 

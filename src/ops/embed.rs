@@ -4,19 +4,18 @@ use super::Op;
 use super::interpreter::Interpreter;
 use super::matrix::Matrix;
 use super::program::{Destination, Output, Program};
+use super::row_table::RowTable;
 use super::view::View;
 use crate::base::Result;
 use crate::tensor::DType;
 
-/// Which rows of a table to take. The views are vectors of u32.
+/// Which rows of a table to take.
 #[derive(Clone)]
 pub enum Ids {
+    /// A vector of u32.
     Each(View),
-    /// `count` rows from the one that `first` holds.
-    From {
-        first: View,
-        count: u32,
-    },
+    Tokens(RowTable),
+    Positions(RowTable),
 }
 
 /// Rows of `table` times `scale`. An id that the table lacks leaves its row of the result as it was.
@@ -29,11 +28,10 @@ pub struct EmbedOp {
 
 impl Program {
     pub fn embed(&mut self, table: &Matrix, ids: Ids, scale: f32, output: Output) -> Result<View> {
-        let (view, rows) = match &ids {
-            Ids::Each(view) => (view, view.cols()),
-            Ids::From { first, count } => (first, *count),
+        let rows = match &ids {
+            Ids::Each(view) => view.expect("embed", "ids", [1, view.cols()], &[DType::U32]).map(|()| view.cols())?,
+            Ids::Tokens(rows) | Ids::Positions(rows) => rows.check("embed", rows.count()).map(|()| rows.count())?,
         };
-        view.expect("embed", "ids", [1, view.cols()], &[DType::U32])?;
         self.push_to("embed", output, [rows, table.cols], |result| {
             Op::Embed(EmbedOp { table: table.clone(), ids, scale, result })
         })
@@ -45,7 +43,8 @@ impl EmbedOp {
         let table: Vec<_> = self.table.parts.iter().flat_map(|part| host.weights(part, self.table.cols)).collect();
         let ids = match &self.ids {
             Ids::Each(ids) => host.read_row(ids, 0),
-            Ids::From { first, count } => (0..*count).map(|row| host.read_row(first, 0)[0] + f64::from(row)).collect(),
+            Ids::Tokens(rows) => rows.read(host).iter().map(|row| row.token.into()).collect(),
+            Ids::Positions(rows) => rows.read(host).iter().map(|row| row.position.into()).collect(),
         };
         for (row, id) in ids.into_iter().enumerate() {
             if let Some(found) = table.get(id as usize) {

@@ -1,10 +1,10 @@
 //! From a joint projection to rotated queries, keys and values.
 
 use super::Op;
-use super::cursor::Cursor;
 use super::interpreter::{HostMatrix, Interpreter};
 use super::norm::rms_norm;
 use super::program::Program;
+use super::row_table::Pages;
 use super::view::View;
 use crate::base::Result;
 use crate::ensure;
@@ -64,8 +64,8 @@ pub struct Heads {
     /// Where keys and values go, in f32 or f16. With them, each head of queries and keys is reordered alike, so that
     /// the two dimensions of a pair lie side by side. Without, `kv_heads` is 0 and the order is kept.
     pub keys_and_values: Option<(View, View)>,
-    /// Row 0 is at the cursor's position, or else at 0. The caller keeps the cursor within the keys and the angles.
-    pub cursor: Option<Cursor>,
+    /// Where each row stands. Without it the rows are positions 0 and up, and their keys lie in that order.
+    pub pages: Option<Pages>,
 }
 
 pub struct SplitHeadsOp {
@@ -108,7 +108,8 @@ impl Heads {
             "rope: a projection of shape [{rows}, {cols}] does not divide into even heads of {shape:?}"
         );
         self.norm.iter().try_for_each(|norm| norm.gains.expect_f32("rope", "head gains", [1, 2 * shape.head_dim]))?;
-        let positions = if self.cursor.is_some() { 1 } else { rows };
+        self.pages.iter().try_for_each(|pages| pages.check("rope", rows))?;
+        let positions = if self.pages.is_some() { 1 } else { rows };
         for view in self.keys_and_values.iter().flat_map(|(keys, values)| [keys, values]) {
             view.expect_floats("rope", "keys and values", [view.rows().max(positions), kv_cols])?;
             let is_even = (view.offset() | view.stride()).is_multiple_of(2);
@@ -127,8 +128,13 @@ impl Heads {
 
     pub(super) fn reference(&self, host: &mut Interpreter, joint: HostMatrix, queries: &View) {
         let HeadShape { heads, kv_heads, head_dim } = self.shape;
-        let [position, count, _] = self.cursor.as_ref().map_or([0, joint.len(), 0], |cursor| cursor.header(host));
-        for (row, mut values) in joint.into_iter().enumerate().take(count) {
+        let table = self.pages.as_ref().map(|pages| (pages, pages.rows.read(host)));
+        for (row, mut values) in joint.into_iter().enumerate() {
+            let (angles_row, stored_at) = table.as_ref().map_or((row, Some(row)), |(pages, rows)| {
+                let own = rows[row];
+                let stored_at = pages.locate(host, own.slot, own.position..own.position + 1)[0];
+                (own.angles as usize, Some(stored_at).filter(|_| !own.is_padding()))
+            });
             for (head, index) in values.chunks_mut(head_dim as usize).zip(0..heads + kv_heads) {
                 if let Some(HeadNorm { gains, eps }) = &self.norm {
                     let (gains, normed) = (host.read_row(gains, 0), rms_norm(head, *eps));
@@ -136,14 +142,14 @@ impl Heads {
                     (0..head.len()).for_each(|dim| head[dim] = normed[dim] * gains[dim]);
                 }
                 if let Some(Rotation { angles, pairing }) = &self.rotation {
-                    rotate(head, &host.read_row(angles, position + row), *pairing, self.keys_and_values.is_some());
+                    rotate(head, &host.read_row(angles, angles_row), *pairing, self.keys_and_values.is_some());
                 }
             }
             let (query, rest) = values.split_at(self.shape.query_cols() as usize);
             host.write_row(queries, row, query);
-            if let Some((keys, values)) = &self.keys_and_values {
-                host.write_row(keys, position + row, &rest[..rest.len() / 2]);
-                host.write_row(values, position + row, &rest[rest.len() / 2..]);
+            if let (Some((keys, values)), Some(stored_at)) = (&self.keys_and_values, stored_at) {
+                host.write_row(keys, stored_at, &rest[..rest.len() / 2]);
+                host.write_row(values, stored_at, &rest[rest.len() / 2..]);
             }
         }
     }

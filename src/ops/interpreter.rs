@@ -43,7 +43,6 @@ impl Interpreter {
                 Op::Attention(op) => op.reference(self),
                 Op::Embed(op) => op.reference(self),
                 Op::GroupNorm(op) => op.reference(self),
-                Op::LastRow(op) => op.reference(self),
                 Op::Linear(op) => op.reference(self),
                 Op::Map(op) => op.reference(self),
                 Op::Norm(op) => op.reference(self),

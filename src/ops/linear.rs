@@ -23,12 +23,22 @@ pub struct Linear {
     pub scales: Option<View>,
 }
 
-/// How exactly a matmul has to treat its operands. Its sums are always f32.
+/// The most rows of a matmul with [`Precision::AsOneRow`].
+pub const MAX_STEP_ROWS: u32 = 8;
+
+/// How exactly a matmul has to treat its operands, and to group its sums, which are always f32.
+///
+/// Another grouping rounds otherwise, and that now and then changes a sampled token. The last two kinds rule it out, so
+/// that a row's result depends neither on the rows beside it nor on their number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Precision {
     F32,
     /// A back end may round them to the 11 significant bits of f16, where that is faster.
     F16Operands,
+    /// As `F16Operands`, with the sums grouped as in a matmul of this many rows.
+    AsInChunk(u32),
+    /// In f32, with the sums grouped as for a single row.
+    AsOneRow,
 }
 
 pub struct LinearOp {

@@ -6,7 +6,6 @@
 mod attention;
 mod blocks;
 mod convolution;
-mod cursor;
 mod elementwise;
 mod embed;
 mod group_norm;
@@ -20,19 +19,19 @@ mod packing;
 mod pairwise;
 mod picture;
 mod program;
+mod row_table;
 mod sample;
 mod softmax;
 mod view;
 
 pub use attention::{Attention, AttentionOp, Mask};
 pub use convolution::{PatchesOp, Resample, Window};
-pub use cursor::Cursor;
-pub use elementwise::{Activation, LastRowOp, MapOp};
+pub use elementwise::{Activation, MapOp};
 pub use embed::{EmbedOp, Ids};
 pub use group_norm::{GroupNorm, GroupNormOp};
 pub use heads::{HeadNorm, HeadShape, Heads, Pairing, Rotation, SplitHeadsOp};
 pub use interpreter::{HostMatrix, Interpreter};
-pub use linear::{Linear, LinearOp, Precision, ProjectHeadsOp};
+pub use linear::{Linear, LinearOp, MAX_STEP_ROWS, Precision, ProjectHeadsOp};
 pub use matrix::{Matrix, MatrixPart, WeightFormat};
 pub use norm::{Norm, NormOp};
 pub use pack::{PackOp, StoredRows};
@@ -40,6 +39,7 @@ pub use packing::{Packing, Scales};
 pub use pairwise::{Pairwise, PairwiseOp};
 pub use picture::{Picture, RgbaOp};
 pub use program::{Destination, Output, Program, Scratch};
+pub use row_table::{PAGE_TOKENS, Pages, Row, RowTable};
 pub use sample::{Adjustments, REPORT_WORDS, SampleOp, Sampler, SamplerSettings};
 pub use softmax::SoftmaxOp;
 pub use view::{Memory, View};
@@ -48,11 +48,11 @@ pub use view::{Memory, View};
 ///
 /// An op states what surrounds it, such as the norm before a matmul and the residual after, so that a back end can
 /// fuse them without searching the program for patterns.
+#[allow(clippy::large_enum_variant, reason = "a program is short, and lives only until it is lowered")]
 pub enum Op {
     Attention(AttentionOp),
     Embed(EmbedOp),
     GroupNorm(GroupNormOp),
-    LastRow(LastRowOp),
     Linear(LinearOp),
     Map(MapOp),
     Norm(NormOp),

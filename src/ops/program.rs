@@ -68,9 +68,9 @@ impl Program {
         Self { ops: Vec::new(), scratch, precision: Precision::F16Operands }
     }
 
-    /// Forbids the matmuls that are recorded from now on to round their operands to f16.
-    pub fn keep_f32(&mut self) {
-        self.precision = Precision::F32;
+    /// For the matmuls that are recorded from now on.
+    pub fn set_precision(&mut self, precision: Precision) {
+        self.precision = precision;
     }
 
     pub fn ops(&self) -> &[Op] {

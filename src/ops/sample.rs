@@ -1,11 +1,11 @@
-//! Chooses the next token on the device, so that the decode loop need not wait for the host.
+//! Chooses each row's next token on the device, so that the decode loop need not wait for the host.
 
 use bytemuck::{Pod, Zeroable};
 
 use super::Op;
-use super::cursor::Cursor;
 use super::interpreter::Interpreter;
 use super::program::Program;
+use super::row_table::{Row, RowTable};
 use super::softmax::softmax;
 use super::view::View;
 use crate::base::Result;
@@ -17,7 +17,10 @@ pub const REPORT_WORDS: u32 = 2 * 21;
 /// Tokens are compared as f32, which holds them exactly below this.
 const MAX_TOKENS: u32 = (1 << 24) - 1;
 
-/// How a token is chosen. In order: bias, penalties, mask, temperature, top-k, top-p, min-p, draw.
+/// How a token is chosen. In order: bias, penalties, temperature, top-k, top-p, min-p, draw.
+///
+/// If a row has a mask that forbids the token so drawn, the same is done among the allowed tokens alone. So a row that
+/// ran before its mask was known has the right token whenever the mask turns out to allow it.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct SamplerSettings {
@@ -34,85 +37,115 @@ pub struct SamplerSettings {
     pub repetition_penalty: f32,
     pub presence_penalty: f32,
     pub frequency_penalty: f32,
-    /// Whether the mask applies. It is read only with [`Adjustments`].
-    pub masked: u32,
+    /// Whether the slot's bias and history apply. Otherwise they may hold what an earlier sequence left.
+    pub adjusted: u32,
 }
 
-/// What only requests with a bias, a penalty or a mask read. Each has an element for every token.
+/// What only requests with a bias, a penalty or a mask read.
 #[derive(Clone)]
 pub struct Adjustments {
-    /// In f32.
+    /// In f32, for each slot and token, and padded to a multiple of four.
     pub bias: Tensor,
-    /// In u32: twice the token's count in the reply, plus one if the prompt has it.
+    /// Likewise, in u32: twice the token's count in the reply, plus one if the prompt has it. A row whose own token
+    /// is part of the reply counts it here before it samples.
     pub history: Tensor,
+    /// In u32, with a bit for each row of the program and each token.
+    pub masks: Tensor,
 }
 
 #[derive(Clone)]
 pub struct Sampler {
-    /// The words of [`SamplerSettings`], then the mask: a bit for every token.
+    /// The [`SamplerSettings`] of each slot.
     pub settings: Tensor,
     pub adjustments: Option<Adjustments>,
-    /// [`REPORT_WORDS`] long. It holds an id past the vocabulary if no token could be chosen.
+    /// [`REPORT_WORDS`] for each row. It holds an id past the vocabulary if no token could be chosen.
     pub report: Tensor,
 }
 
 pub struct SampleOp {
     pub logits: View,
     pub sampler: Sampler,
-    pub cursor: Cursor,
+    pub rows: RowTable,
 }
 
 impl Program {
-    /// Chooses a token from `logits [1, vocab]`, and moves the cursor on to it.
-    pub fn sample(&mut self, logits: &View, sampler: Sampler, cursor: &Cursor) -> Result<()> {
-        logits.expect_f32("sample", "logits", [1, logits.cols().min(MAX_TOKENS)])?;
-        ensure!(logits.offset() == 0, ShapeMismatch, "sample: the logits do not start their memory");
-        self.push(Op::Sample(SampleOp { logits: logits.clone(), sampler, cursor: cursor.clone() }));
+    /// Room for logits, whose rows start at multiples of four.
+    pub fn logits_scratch(&mut self, rows: u32, vocab: u32) -> Result<View> {
+        self.scratch(rows, vocab.next_multiple_of(4))?.slice_cols(0, vocab)
+    }
+
+    /// Chooses a token from each row of `logits [rows, vocab]`, and leaves each slot's last in the table's feed.
+    pub fn sample(&mut self, logits: &View, sampler: Sampler, rows: &RowTable) -> Result<()> {
+        logits.expect_f32("sample", "logits", [logits.rows(), logits.cols().min(MAX_TOKENS)])?;
+        let is_aligned = logits.offset() == 0 && logits.stride() == logits.cols().next_multiple_of(4);
+        ensure!(is_aligned, ShapeMismatch, "sample: the rows of the logits are not packed in fours");
+        rows.check("sample", logits.rows())?;
+        self.push(Op::Sample(SampleOp { logits: logits.clone(), sampler, rows: rows.clone() }));
         Ok(())
     }
 }
 
 impl SampleOp {
     pub(super) fn reference(&self, host: &mut Interpreter) {
-        let (logits, [position, count, step]) = (host.read_row(&self.logits, 0), self.cursor.header(host));
-        let words = host.load(&self.sampler.settings, SamplerSettings::WORDS as usize + logits.len().div_ceil(32));
-        let words: Vec<u32> = words.into_iter().map(|word| word as u32).collect();
-        let (settings, mask) = words.split_at(SamplerSettings::WORDS as usize);
-        let settings: SamplerSettings = bytemuck::pod_read_unaligned(bytemuck::cast_slice(settings));
+        for (index, row) in self.rows.read(host).into_iter().enumerate().filter(|(_, row)| !row.is_padding()) {
+            let logits = host.read_row(&self.logits, index);
+            let words = slot_words(host, &self.sampler.settings, row.slot, SamplerSettings::WORDS as usize);
+            let settings: SamplerSettings = bytemuck::pod_read_unaligned(bytemuck::cast_slice(&words));
+            let token = self.choose(host, (index as u32, row), &settings, &logits);
 
-        let scores = match &self.sampler.adjustments {
-            Some(adjustments) => adjustments.reference(host, &logits, &settings, mask),
-            None => logits.clone(),
+            let shares = softmax(&logits);
+            let alternatives = ranked(&logits).into_iter().map(Some).chain(std::iter::repeat(None));
+            let reported = std::iter::once(token).chain(alternatives).take(settings.reports.max(1) as usize);
+            for (rank, token) in reported.enumerate() {
+                let entry = |token: usize| [token as u32, (shares[token].ln() as f32).to_bits()];
+                let at = index * REPORT_WORDS as usize + 2 * rank;
+                host.store(&self.sampler.report, at, &token.map_or([MAX_TOKENS, 0], entry).map(f64::from));
+            }
+            host.store(&self.rows.feed, row.slot as usize, &[token.unwrap_or(logits.len() - 1) as f64]);
+        }
+    }
+
+    fn choose(
+        &self,
+        host: &mut Interpreter,
+        (index, row): (u32, Row),
+        settings: &SamplerSettings,
+        logits: &[f64],
+    ) -> Option<usize> {
+        let choose = |scores: &[f64]| {
+            let best = Some(ranked(scores)[0]).filter(|&token| scores[token].is_finite());
+            if settings.temperature > 0.0 { best.map(|_| settings.draw(scores, row.step)) } else { best }
         };
-        let best = Some(ranked(&scores)[0]).filter(|&token| scores[token].is_finite());
-        let token = if settings.temperature > 0.0 { best.map(|_| settings.draw(&scores, step as u32)) } else { best };
-
-        let shares = softmax(&logits);
-        let alternatives = ranked(&logits).into_iter().map(Some).chain(std::iter::repeat(None));
-        for (rank, token) in
-            std::iter::once(token).chain(alternatives).take(settings.reports.max(1) as usize).enumerate()
-        {
-            let entry = token.map_or([MAX_TOKENS, 0], |token| [token as u32, (shares[token].ln() as f32).to_bits()]);
-            host.store(&self.sampler.report, 2 * rank, &entry.map(f64::from));
-        }
-        let token = token.unwrap_or(logits.len() - 1);
-        host.store(self.cursor.tensor(), 0, &[position + count, 1, step + 1, token].map(|word| word as f64));
-        if let Some(Adjustments { history, .. }) = &self.sampler.adjustments {
-            host.store(history, token, &[host.load(history, logits.len())[token] + 2.0]);
-        }
+        let Some(adjustments) = &self.sampler.adjustments else { return choose(logits) };
+        let scores =
+            if settings.adjusted == 0 { logits.into() } else { adjustments.apply(host, row, settings, logits) };
+        let mask = slot_words(host, &adjustments.masks, index, logits.len().div_ceil(32));
+        let allows = |token: &usize| row.flags & Row::MASKED == 0 || (mask[token / 32] >> (token % 32)) & 1 == 1;
+        let masked = |(token, &score)| if allows(&token) { score } else { f64::NEG_INFINITY };
+        choose(&scores).filter(allows).or_else(|| choose(&scores.iter().enumerate().map(masked).collect::<Vec<_>>()))
     }
 }
 
+fn slot_row(host: &Interpreter, tensor: &Tensor, slot: u32, width: usize) -> Vec<f64> {
+    host.load(tensor, (slot as usize + 1) * width).split_off(slot as usize * width)
+}
+
+fn slot_words(host: &Interpreter, tensor: &Tensor, slot: u32, width: usize) -> Vec<u32> {
+    slot_row(host, tensor, slot, width).into_iter().map(|word| word as u32).collect()
+}
+
 impl Adjustments {
-    /// The scores after the bias, the penalties and the mask, which leaves minus infinity.
-    fn reference(&self, host: &Interpreter, logits: &[f64], settings: &SamplerSettings, mask: &[u32]) -> Vec<f64> {
-        let [bias, history] = [&self.bias, &self.history].map(|tensor| host.load(tensor, logits.len()));
+    /// Counts the row's token, and returns the scores after the bias and the penalties.
+    fn apply(&self, host: &mut Interpreter, row: Row, settings: &SamplerSettings, logits: &[f64]) -> Vec<f64> {
+        let width = logits.len().next_multiple_of(4);
+        let [bias, mut history] = [&self.bias, &self.history].map(|tensor| slot_row(host, tensor, row.slot, width));
+        if row.step > 0 {
+            history[row.token as usize] += 2.0;
+            host.store(&self.history, row.slot as usize * width, &history);
+        }
         let [repetition, presence, frequency] =
             [settings.repetition_penalty, settings.presence_penalty, settings.frequency_penalty].map(f64::from);
         let score = |token: usize| {
-            if settings.masked != 0 && (mask[token / 32] >> (token % 32)) & 1 == 0 {
-                return f64::NEG_INFINITY;
-            }
             let (mut score, count) = (logits[token] + bias[token], (history[token] / 2.0).floor());
             if history[token] > 0.0 {
                 score = if score < 0.0 { score * repetition } else { score / repetition };

@@ -37,7 +37,7 @@ impl Default for RuntimeOptions {
     fn default() -> Self {
         Self {
             shape_cache_capacity: 256,
-            plan_cache_capacity: 16,
+            plan_cache_capacity: 32,
             pipeline_cache_capacity: 256,
             loss_policy: LossPolicy::Dispose,
             memory_budget: None,

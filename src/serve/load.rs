@@ -25,8 +25,10 @@ pub struct LoadSettings {
     /// Of the model's own runtime.
     pub memory_budget: Option<u64>,
     pub quantize: Option<Quantize>,
-    /// For a language model.
+    /// For a language model, like `parallel` and `speculate`.
     pub context_length: Option<u32>,
+    pub parallel: Option<u32>,
+    pub speculate: Option<bool>,
     pub progress: Progress,
 }
 

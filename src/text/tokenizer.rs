@@ -1,5 +1,6 @@
 //! Text to token ids and back.
 
+use futures::FutureExt;
 use serde_json::{Value, json};
 
 use super::config::TokenizerConfig;
@@ -60,6 +61,11 @@ impl Tokenizer {
     /// The ids of `text` and nothing else.
     pub async fn encode(&self, text: &str) -> Result<Vec<u32>> {
         Ok(self.encode_start(text, usize::MAX, None).await?.ids)
+    }
+
+    /// As [`encode`](Self::encode), for a text that is too short to be worth a pause.
+    pub fn encode_short(&self, text: &str) -> Result<Vec<u32>> {
+        self.encode(text).now_or_never().unwrap_or_else(|| Err(error!(Internal, "expected a short text")))
     }
 
     /// The ids of `text`, as far as it takes to know the first `wanted`: the cost follows that number, and not the

@@ -162,23 +162,24 @@ browserTest('OpenAI clients', async (page, { mounts, t }) => {
   });
 
   await t.test('an abort or a cancelled body stops the model', async () => {
-    const found = await page.evaluate(async () => {
-      const endless = { prompt: [70], logit_bias: { 70: 100 }, ignore_eos: true, stream: true };
+    const found = await page.evaluate(async (source) => {
+      const model = await holdfast.loadLanguageModel(source, { parallel: 1 });
+      let token = 70;
+      const endless = () => ({ prompt: [token], logit_bias: { [token]: 100 }, ignore_eos: true, stream: true });
       const post = (fields, signal) => {
-        const init = { method: 'POST', body: JSON.stringify({ ...endless, ...fields }), signal };
+        const init = { method: 'POST', body: JSON.stringify({ ...endless(), ...fields }), signal };
         return model.fetch(new Request('http://holdfast.invalid/v1/completions', init));
       };
-      // A model that ran on would have kept all of these tokens.
+      // This waits for a reply that runs on, and would then find all of its tokens cached.
       const hasStopped = async () => {
-        const { usage } = await model.completions.create({ prompt: Array(400).fill(70), max_tokens: 1 });
-        await model.completions.create({ prompt: [71], max_tokens: 1 });
+        const { usage } = await model.completions.create({ prompt: Array(400).fill(token++), max_tokens: 1 });
         return usage.prompt_tokens_details.cached_tokens < 300;
       };
       const found = {};
       await (await post()).body.cancel();
       found.cancel = await hasStopped();
 
-      for await (const chunk of await openai(model).completions.create(endless)) if (chunk) break;
+      for await (const chunk of await openai(model).completions.create(endless())) if (chunk) break;
       found.break = await hasStopped();
 
       const controller = new AbortController();
@@ -189,7 +190,7 @@ browserTest('OpenAI clients', async (page, { mounts, t }) => {
       found.reasons = [await reader.read().catch((reason) => reason), await queued];
       found.abort = await hasStopped();
       return found;
-    });
+    }, TINY_LLAMA);
     assert.deepEqual(found, { cancel: true, break: true, reasons: ['why', 'why'], abort: true });
   });
 

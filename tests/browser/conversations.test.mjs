@@ -13,7 +13,7 @@ function shared(first, second) {
 browserTest('conversations', async (page, { t }) => {
   await page.evaluate(async (source) => {
     const runtime = await holdfast.createRuntime();
-    const model = await holdfast.loadLanguageModel(source, { cache: false, runtime });
+    const load = () => holdfast.loadLanguageModel(source, { cache: false, runtime });
     const run = async (fields) => {
       const { create } = fields.messages ? model.chat.completions : model.completions;
       const { choices, usage } = await create({ temperature: 0, max_tokens: 6, ignore_eos: true, ...fields });
@@ -21,9 +21,13 @@ browserTest('conversations', async (page, { t }) => {
       const cached = usage.prompt_tokens_details.cached_tokens;
       return { text: text ?? message.content, finish_reason, ...usage, cached };
     };
-    // No prompt here begins with token 9, so this leaves nothing to reuse.
-    const fresh = async (fields) => (await run({ prompt: [9], max_tokens: 1 }), run(fields));
-    Object.assign(globalThis, { runtime, model, run, fresh });
+    /** Runs a request on a new model, which then stands in for the old. */
+    const fresh = async (fields) => {
+      globalThis.model?.dispose();
+      globalThis.model = await load();
+      return run(fields);
+    };
+    Object.assign(globalThis, { runtime, run, fresh });
   }, TINY_LLAMA);
 
   /** Runs a request on what the last one left, checks its reply against a run from nothing, and gives the reuse. */
@@ -47,6 +51,20 @@ browserTest('conversations', async (page, { t }) => {
     // The last token always runs, since its logits are needed.
     assert.equal(await reuse(chat(edited)), (await ids(edited)).length - 1);
     assert.equal(await reuse(chat(turns.slice(0, 1))), first.prompt_tokens - 1);
+  });
+
+  await t.test('conversations that take turns each keep their keys', async () => {
+    const cached = await page.evaluate(async () => {
+      const chats = [11, 12, 13].map((first) => Array.from({ length: 150 }, (_, index) => first + ((index * 7) % 300)));
+      await fresh({ prompt: [9] });
+      const cached = [];
+      for (const chat of [...chats, ...chats]) {
+        cached.push((await run({ prompt: chat, max_tokens: 1 })).cached);
+        chat.push(20, 21);
+      }
+      return cached;
+    });
+    assert.deepEqual(cached, [0, 0, 0, 150, 150, 150]);
   });
 
   await t.test('a reply that was cut by length goes on from where it stopped', async () => {
@@ -92,6 +110,35 @@ browserTest('conversations', async (page, { t }) => {
     assert.ok(reused >= 40 && reused < prompt.length - 1, `${reused} tokens were reused`);
   });
 
+  await t.test(
+    'a pool that grows keeps its keys, and holds at most a quarter of the old one beside the new',
+    async () => {
+      const { cached, texts, sizes, peak } = await page.evaluate(async () => {
+        const prompt = Array.from({ length: 200 }, (_, index) => 10 + ((index * 13) % 300));
+        const texts = [(await fresh({ prompt })).text];
+        const { intercept } = await import('/support/adapter.js');
+        const sizes = { made: 0, freed: 0 };
+        let peak = 0;
+        const count = (key, { label, size }) => {
+          if (label.includes('KV cache')) sizes[key] += size;
+          // The new pool is 16 times the old. This is how much of the old has its replacement and is still there.
+          if (label.includes('KV cache') && key === 'made') peak = Math.max(peak, sizes.made / 16 - sizes.freed);
+        };
+        const stops = [
+          intercept(GPUDevice, 'createBuffer', (descriptor) => count('made', descriptor)),
+          intercept(GPUBuffer, 'destroy', function () {
+            count('freed', this);
+          }),
+        ];
+        await run({ prompt: Array(200).fill(7) });
+        stops.forEach((stop) => stop());
+        const { cached, text } = await run({ prompt });
+        return { cached, texts: [...texts, text], sizes, peak };
+      });
+      assert.deepEqual([cached, texts[1], sizes.made / sizes.freed, peak], [199, texts[0], 16, sizes.freed / 4]);
+    },
+  );
+
   await t.test('a full context ends with length, and KV memory follows use', async () => {
     const { full, bytes } = await page.evaluate(async (source) => {
       const small = await holdfast.loadLanguageModel(source, { cache: false, runtime });
@@ -100,14 +147,14 @@ browserTest('conversations', async (page, { t }) => {
       const stop = (await import('/support/adapter.js')).intercept(GPUDevice, 'createBuffer', ({ label, size }) => {
         if (label.includes('KV cache')) caches.set(label, (caches.get(label) ?? 0) + size);
       });
-      await small.completions.create({ prompt: Array(200).fill(5), max_tokens: 2 });
+      await small.completions.create({ prompt: Array(150).fill(5), max_tokens: 2 });
       const full = await small.completions.create({ prompt: Array(1020).fill(5), ignore_eos: true });
-      await small.completions.create({ prompt: Array(200).fill(6), max_tokens: 2 }).finally(stop);
+      stop();
       return { full, bytes: [...caches] };
     }, TINY_LLAMA);
     assert.deepEqual([full.choices[0].finish_reason, full.usage.total_tokens], ['length', 1024]);
-    // The cache of the load served 200 tokens. A token takes 32 halves of keys and of values in each of two layers,
-    // and 16 floats of angles.
-    assert.deepEqual(bytes, [['a KV cache of 1024 tokens', 1024 * (2 * 2 * 32 * 2 + 16 * 4)]]);
+    // The pool of the load served 150 tokens, and grew once. A token takes 32 halves of keys and of values in each of
+    // two layers.
+    assert.deepEqual(bytes, [['a KV cache of 4096 tokens', 4096 * 2 * 2 * 32 * 2]]);
   });
 });

@@ -5,7 +5,7 @@ import { SMOLLM2, TINY_LLAMA, browserTest, expectedCases } from '../support/brow
 
 /** Runs in the page: what a reply of 4 tokens and one of 24 ask of WebGPU. */
 async function countForReplies([source, options]) {
-  const model = await holdfast.loadLanguageModel(source, options);
+  const model = await holdfast.loadLanguageModel(source, { ...options, speculate: false });
   const counts = (await import('/support/adapter.js')).countCalls();
   const measure = async (tokens) => {
     const before = { ...counts };
@@ -20,7 +20,8 @@ for (const tier of ['own', 'hardware', 'baseline']) {
   browserTest(`a tiny Llama on the ${tier} kernels`, async (page, { t }) => {
     const options = { runtime: await runtimeOn(page, tier) };
     await t.test('it agrees with transformers', async (t) => {
-      t.diagnostic(`largest difference: ${await assertAgrees(page, TINY_LLAMA, expectedCases('llama'), { options })}`);
+      const settings = { options, inCompany: tier === 'hardware' };
+      t.diagnostic(`largest difference: ${await assertAgrees(page, TINY_LLAMA, expectedCases('llama'), settings)}`);
     });
     await t.test('a token takes few dispatches and creates nothing', async () => {
       const { short, long } = await page.evaluate(countForReplies, [TINY_LLAMA, options]);
@@ -67,7 +68,7 @@ browserTest('where readbacks are slow, more steps run ahead, with the same reply
   const [{ prompt, text }] = expectedCases('llama');
   const { reply, deepest } = await page.evaluate(
     async ([source, prompt]) => {
-      const model = await holdfast.loadLanguageModel(source);
+      const model = await holdfast.loadLanguageModel(source, { speculate: false });
       const { mapAsync } = GPUBuffer.prototype;
       let [waiting, deepest] = [0, 0];
       GPUBuffer.prototype.mapAsync = async function (...parameters) {

@@ -87,7 +87,9 @@ lossTest('keep: pending and later work fails until the owner recovers, and then 
     for (const moment of moments) {
       const work = moment === 'load' ? load : () => streamed(model, GREEDY);
       destroyAt(moment, devices);
-      const codes = [(await failure(work)).code, (await failure(work)).code];
+      // Eight requests are running when the loss comes, and two wait.
+      const pending = await Promise.all(Array.from({ length: model ? 10 : 1 }, () => failure(work)));
+      const codes = [...new Set(pending.map(({ code }) => code)), (await failure(work)).code];
       outcomes.push([...codes, runtime.disposed, runtime.stats().gpuBytes]);
       await runtime.recover();
       model ??= await load();
@@ -109,12 +111,11 @@ lossTest('dispose: pending work fails with the loss, and later work finds the ru
       const model = moment === 'load' ? undefined : await load();
       const work = model ? () => streamed(model, GREEDY) : load;
       destroyAt(moment, devices);
-      // The second request waits in the queue when the loss comes.
-      const pending = await Promise.all([failure(work), failure(work)]);
-      outcomes.push([...pending.map(({ code }) => code), (await failure(work)).code, runtime.disposed]);
+      const pending = await Promise.all(Array.from({ length: model ? 10 : 2 }, () => failure(work)));
+      outcomes.push([...new Set(pending.map(({ code }) => code)), (await failure(work)).code, runtime.disposed]);
       model?.dispose();
     }
     return outcomes;
   }, MOMENTS);
-  assert.deepEqual(outcomes, Array(4).fill(['device-lost', 'device-lost', 'disposed', true]));
+  assert.deepEqual(outcomes, Array(4).fill(['device-lost', 'disposed', true]));
 });

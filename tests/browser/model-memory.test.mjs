@@ -97,7 +97,7 @@ browserTest('a lack of memory rejects the call, frees what it took, and spares t
       let failing = () => false;
       failAllocations(devices[0], ({ label }) => failing(label));
       const load = () => holdfast.loadLanguageModel(source, { runtime });
-      for (const purpose of ['down_proj', 'KV cache', 'scratch', 'cursor', 'readback']) {
+      for (const purpose of ['down_proj', 'KV cache', 'scratch', 'page tables', 'readback']) {
         failing = (label) => label.includes(purpose);
         await fail(load);
       }

@@ -75,8 +75,9 @@ modelTest('a wrong request rejects create itself, with the field', async (page) 
   assert.match(errors[0].message, /1500 tokens.*1024 tokens/);
 });
 
-modelTest('calls that are not awaited give what they give alone, in order', async (page) => {
-  const { alone, together, order } = await page.evaluate(async () => {
+modelTest('with one at a time, calls that are not awaited give what they give alone, in order', async (page) => {
+  const { alone, together, order } = await page.evaluate(async (source) => {
+    const model = await holdfast.loadLanguageModel(source, { cache: false, parallel: 1 });
     const ask = async (seed) => {
       const request = { prompt: `Count ${seed}`, seed, max_tokens: 9 - seed, ignore_eos: true };
       return (await model.completions.create(request)).choices[0].text;
@@ -85,7 +86,7 @@ modelTest('calls that are not awaited give what they give alone, in order', asyn
     const order = [];
     const together = await Promise.all([1, 2, 3].map((seed) => ask(seed).finally(() => order.push(seed))));
     return { alone, together, order };
-  });
+  }, TINY_LLAMA);
   assert.deepEqual([together, order], [alone, [1, 2, 3]]);
 });
 
@@ -111,7 +112,7 @@ modelTest('an abort rejects with its reason at every stage', async (page) => {
     await abort('prefill', abortSoon({ ...ENDLESS, prompt: Array(600).fill(7) }));
     await abort('decode', abortInStream(ENDLESS));
     await abort('unread', abortInStream(GREEDY, () => model.completions.create(GREEDY)));
-    const ahead = await model.completions.create({ ...ENDLESS, stream: true });
+    const ahead = await model.completions.create({ ...ENDLESS, n: 8, stream: true });
     await abort('queued', abortSoon(GREEDY));
     await ahead[Symbol.asyncIterator]().return();
     return stages;
@@ -120,8 +121,9 @@ modelTest('an abort rejects with its reason at every stage', async (page) => {
 });
 
 modelTest('break stops the model, and an unread stream blocks nothing', async (page) => {
-  const { cached, late } = await page.evaluate(async () => {
-    // A model that ran on would have kept all of these tokens.
+  const { cached, late } = await page.evaluate(async (source) => {
+    const model = await holdfast.loadLanguageModel(source, { cache: false, parallel: 1 });
+    // The next request waits for a reply that runs on, and would then find all of its tokens cached.
     const forced = { ...ENDLESS, prompt: [70], logit_bias: { 70: 100 } };
     for await (const chunk of await model.completions.create({ ...forced, stream: true })) if (chunk) break;
     const { usage } = await model.completions.create({ prompt: Array(200).fill(70), max_tokens: 1 });
@@ -130,7 +132,7 @@ modelTest('break stops the model, and an unread stream blocks nothing', async (p
     await model.completions.create(GREEDY);
     const late = (await collect(unread)).map((chunk) => chunk.choices[0].text).join('');
     return { cached: usage.prompt_tokens_details.cached_tokens, late };
-  });
+  }, TINY_LLAMA);
   assert.ok(cached < 100, `${cached} tokens were generated`);
   assert.equal(late, SHORT.text);
 });
@@ -138,7 +140,7 @@ modelTest('break stops the model, and an unread stream blocks nothing', async (p
 modelTest('dispose in mid-reply rejects running, queued and later calls', async (page) => {
   const errors = await page.evaluate(async (source) => {
     const doomed = await holdfast.loadLanguageModel(source, { cache: false });
-    const stream = await doomed.completions.create({ ...ENDLESS, stream: true });
+    const stream = await doomed.completions.create({ ...ENDLESS, n: 8, stream: true });
     const queued = failure(() => doomed.completions.create(GREEDY));
     const running = await failure(async () => {
       for await (const chunk of stream) if (chunk) doomed[Symbol.dispose]();

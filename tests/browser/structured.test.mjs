@@ -1,5 +1,5 @@
 // Schemas and required calls, on a tiny model with random weights: whatever order there is comes from the mask.
-/* global ask, runtime */
+/* global ask, runtime, commands */
 import assert from 'node:assert/strict';
 import fs from 'node:fs';
 import path from 'node:path';
@@ -23,7 +23,7 @@ async function load(page, source = TINY_LLAMA) {
   }, source);
 }
 
-/** The first choice of each request. They are all made at once, and queue. */
+/** The first choice of each request. They are all made at once. */
 function choices(page, requests) {
   return page.evaluate((all) => Promise.all(all.map(async (fields) => (await ask(fields)).choices[0])), requests);
 }
@@ -242,5 +242,67 @@ browserTest('the grammar engine is fetched on first use, again after a failure, 
     await Promise.all([fields, { max_tokens: 1 }, fields].map((one, index) => ask(one).then(() => order.push(index))));
     return order;
   }, fields);
-  assert.deepEqual([order, fetched], [[0, 1, 2], ['generated/grammar/grammar.wasm']]);
+  // The request without a schema does not wait for the engine.
+  assert.deepEqual(order, [1, 0, 2]);
+  // A part of the embedded copy may still arrive from the attempt that failed.
+  assert.deepEqual(fetched.filter((name) => name.endsWith('.wasm')), ['generated/grammar/grammar.wasm']);
+});
+
+browserTest('the grammar engine', async (page, { t }) => {
+  await page.evaluate(() => {
+    // Lets the test see and break the commands that run on the page's own thread.
+    const { Instance } = WebAssembly;
+    globalThis.commands = [];
+    WebAssembly.Instance = function (module, imports) {
+      const { exports } = new Instance(module, imports);
+      const watched = (name) => () => {
+        commands.push(name);
+        if (globalThis.trapsAt?.(name)) throw new WebAssembly.RuntimeError('unreachable');
+        return exports[name]();
+      };
+      const names = exports.mask ? ['vocabulary', 'mask', 'accept'] : [];
+      return { exports: { ...exports, ...Object.fromEntries(names.map((name) => [name, watched(name)])) } };
+    };
+  });
+  await load(page);
+  const requests = [1, 2, 3].map((seed) => ({ seed, response_format: formatOf(SCHEMAS.nested) }));
+  const calm = await choices(page, requests);
+
+  await t.test('it indexes the vocabulary in a worker, or on the page where a policy forbids that', async () => {
+    const indexings = () => page.evaluate(() => commands.filter((name) => name === 'vocabulary').length);
+    assert.equal(await indexings(), 0);
+    const policy = { httpEquiv: 'Content-Security-Policy', content: "worker-src 'none'" };
+    await page.evaluate((meta) => document.head.append(Object.assign(document.createElement('meta'), meta)), policy);
+    await load(page);
+    assert.deepEqual([await choices(page, requests), await indexings()], [calm, 1]);
+  });
+
+  await t.test('a trap in one reply leaves the others as they would have been', async () => {
+    const outcomes = await page.evaluate((requests) => {
+      let masks = 0;
+      globalThis.trapsAt = (name) => name === 'mask' && ++masks === 12;
+      return Promise.all(requests.map((fields) => ask(fields).then(({ choices }) => choices[0], ({ code }) => code)));
+    }, requests);
+    assert.deepEqual(outcomes, calm.with(outcomes.indexOf('invalid-argument'), 'invalid-argument'));
+  });
+
+  await t.test('forced text is spelled as the tokenizer would, and takes neither masks nor steps', async () => {
+    const text = 'The kelp above it grows towards the light, and small animals shelter between its branches';
+    const { spelled, replies, masks } = await page.evaluate(
+      async ([json, response_format]) => {
+        const { untilStepsAtMost } = await import('/support/company.js');
+        const spelled = (await model.tokenize(json)).length;
+        const reply = (fields) => ask({ response_format, logit_bias: null, ...fields });
+        const quick = await untilStepsAtMost(spelled / 3, () => ((commands.length = 0), reply()));
+        const masks = commands.filter((name) => name === 'mask').length;
+        return { spelled, masks, replies: [quick, await reply({ logprobs: true })] };
+      },
+      [JSON.stringify(text), formatOf({ const: text })],
+    );
+    for (const { choices, usage } of replies) {
+      assert.deepEqual([JSON.parse(choices[0].message.content), usage.completion_tokens], [text, spelled]);
+    }
+    assert.ok(replies[1].choices[0].logprobs.content.every(({ logprob }) => logprob < 0));
+    assert.ok(masks <= 3, `${masks} masks`);
+  });
 });

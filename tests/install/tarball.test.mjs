@@ -18,7 +18,9 @@ assert.ok(tarball, 'expected HOLDFAST_TARBALL to name the packed package');
 
 /** The embedded copies are a third larger than the files, and the worker's needs `blob:` in a page's policy. */
 function assertUsesFiles(requested) {
-  assert.deepEqual(requested.filter((url) => /\/embedded-|^blob:/.test(url)), []);
+  assert.deepEqual(requested.filter((url) => url.includes('/embedded-')), []);
+  // Each of the app's two models indexes its vocabulary in a worker from a blob. A third would be the embedded one.
+  assert.equal(requested.filter((url) => url.startsWith('blob:')).length, 2);
 }
 
 /** An app for Vite, which has the model among its public files and answers for a missing file with its page. */

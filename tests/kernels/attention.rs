@@ -1,4 +1,4 @@
-use holdfast::ops::{Attention, HeadShape, Mask, Output, Program};
+use holdfast::ops::{Attention, HeadShape, HostMatrix, Mask, Output, PAGE_TOKENS, Program, Row};
 use holdfast::tensor::DType;
 use wasm_bindgen_test::wasm_bindgen_test;
 
@@ -8,10 +8,57 @@ use crate::bench::Bench;
 enum Seen {
     All,
     Causal(Option<u32>),
-    /// Causal, in a cache whose last rows hold no token yet.
+    /// Causal, in pages that lie out of order among others that hold no token.
     Cached(Option<u32>),
     /// Blocks of five queries, each with seven keys of its own.
     Blocks,
+}
+
+fn row(slot: u32, position: u32) -> Row {
+    Row { slot, position, ..Row::default() }
+}
+
+/// A pool with each sequence's rows in the pages that its table names, and NaNs elsewhere.
+fn in_pool(sequences: &[(&HostMatrix, &Vec<u32>)]) -> HostMatrix {
+    let (page, pages) = (PAGE_TOKENS as usize, sequences.iter().flat_map(|(_, table)| *table).max().unwrap() + 2);
+    let mut pool = vec![vec![f64::NAN; sequences[0].0[0].len()]; pages as usize * page];
+    for (rows, table) in sequences {
+        for (position, row) in rows.iter().enumerate() {
+            pool[table[position / page] as usize * page + position % page] = row.clone();
+        }
+    }
+    pool
+}
+
+#[wasm_bindgen_test]
+async fn rows_of_several_sequences_see_their_own_keys_and_round_as_they_do_alone() {
+    let mut bench = Bench::new().await;
+    let shape = HeadShape { heads: 4, kv_heads: 2, head_dim: 12 };
+    let tables = [vec![7, 2, 5, 0, 9], vec![3, 0, 0, 0, 0], vec![8, 1, 4, 0, 0]];
+    let [keys, values] = [(); 2].map(|()| {
+        let [long, short, middle] = [300, 1, 131].map(|count| bench.random_rows(count, shape.kv_cols()));
+        bench.among_nans(&in_pool(&[(&long, &tables[0]), (&short, &tables[1]), (&middle, &tables[2])]), DType::F16)
+    });
+    let rows = Row::padded(&[row(0, 299), row(1, 0), row(2, 127), row(2, 128), row(2, 129), row(2, 130)], 8);
+    let (queries, result) =
+        (bench.input(8, shape.query_cols(), DType::F32), bench.output(8, shape.query_cols(), DType::F32));
+    for window in [None, Some(70)] {
+        let [together, alone] = [&rows[..], &rows[..1]].map(|rows| {
+            let mask = Mask::Paged { pages: bench.pages(rows, &tables, &[0; 3]), window, is_chunk: false };
+            Attention { shape, keys: keys.clone(), values: values.clone(), scale: 1.0, mask }
+        });
+        let record = |program: &mut Program| program.attention(&queries, &together, Output::Into(&result.view));
+        bench.check(&format!("a window of {window:?}"), &bench.tiers(), &[(&result, 2e-5)], record).await;
+        for tier in bench.tiers() {
+            let mut first_row = async |attention, rows| {
+                let record =
+                    |program: &mut Program| program.attention(&queries.slice_rows(0, rows)?, attention, Output::New);
+                bench.first_row(tier, shape.query_cols(), record).await
+            };
+            assert_eq!(first_row(&together, 8).await, first_row(&alone, 1).await, "{}", tier.0);
+        }
+    }
+    bench.finish();
 }
 
 #[wasm_bindgen_test]
@@ -34,17 +81,19 @@ async fn attention_agrees_at_ragged_sizes() {
     for (rows, count, [heads, kv_heads, head_dim], dtype, seen) in cases {
         let shape = HeadShape { heads, kv_heads, head_dim };
         let queries = bench.input(rows, shape.query_cols(), F32);
-        let unwritten = if matches!(seen, Seen::Cached(_)) { 70 } else { 0 };
+        let is_paged = matches!(seen, Seen::Cached(_));
+        let table: Vec<u32> = (1..=u32::div_ceil(count, PAGE_TOKENS)).rev().collect();
         let [keys, values] = [(); 2].map(|()| {
-            let mut stored = bench.random_rows(count, shape.kv_cols());
-            stored.extend(vec![vec![f64::NAN; shape.kv_cols() as usize]; unwritten]);
-            bench.among_nans(&stored, dtype)
+            let stored = bench.random_rows(count, shape.kv_cols());
+            bench.among_nans(&if is_paged { in_pool(&[(&stored, &table)]) } else { stored }, dtype)
         });
         let mask = match seen {
             Seen::All => Mask::All,
-            Seen::Causal(window) => Mask::Causal { cursor: None, window },
+            Seen::Causal(window) => Mask::Causal { window },
             Seen::Cached(window) => {
-                Mask::Causal { cursor: Some(bench.cursor(count - rows, &vec![0; rows as usize])), window }
+                let own: Vec<_> = (count - rows..count).map(|position| row(1, position)).collect();
+                let pages = bench.pages(&own, &[vec![0; table.len()], table], &[0, 0]);
+                Mask::Paged { pages, window, is_chunk: true }
             }
             Seen::Blocks => {
                 let ranges = (0..rows).map(|row| [0, 7].map(|end| f64::from(row / 5 * 7 + end)).to_vec()).collect();

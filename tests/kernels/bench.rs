@@ -5,7 +5,9 @@ use std::cell::OnceCell;
 use holdfast::backend::{Executor, Planner};
 use holdfast::base::Result;
 use holdfast::gpu::Capabilities;
-use holdfast::ops::{Cursor, HostMatrix, Interpreter, Matrix, MatrixPart, Program, View, WeightFormat};
+use holdfast::ops::{
+    HostMatrix, Interpreter, Matrix, MatrixPart, Output, Pages, Program, Row, RowTable, View, WeightFormat,
+};
 use holdfast::runtime::{Runtime, RuntimeOptions, Tensor};
 use holdfast::tensor::DType;
 
@@ -94,12 +96,17 @@ impl Bench {
         View::of(&self.tensor(&[values.len() as u32, values[0].len() as u32], dtype, &values.concat())).unwrap()
     }
 
-    /// A cursor with `tokens` at `position`, and room for one more.
-    pub fn cursor(&mut self, position: u32, tokens: &[u32]) -> Cursor {
-        let cursor = Cursor::declare(&self.runtime, tokens.len() as u32 + 1).unwrap();
-        cursor.tensor().allocate(&self.runtime.device().unwrap(), "a test").unwrap();
-        self.fill(cursor.tensor(), &Cursor::words(position, tokens, 0).into_iter().map(f64::from).collect::<Vec<_>>());
-        cursor
+    /// A row table, with each slot's page table and the token that it sampled last.
+    pub fn pages(&mut self, rows: &[Row], tables: &[Vec<u32>], feed: &[u32]) -> Pages {
+        let words: Vec<f64> =
+            [bytemuck::cast_slice(rows), &tables.concat()].concat().into_iter().map(f64::from).collect();
+        let all = self.dense(&vec![words], DType::U32);
+        let part = |start, rows, cols| all.slice_cols(start, rows * cols).unwrap().reshape(rows, cols).unwrap();
+        let feed = self.tensor(&[feed.len() as u32], DType::U32, &feed.iter().map(|&id| id.into()).collect::<Vec<_>>());
+        Pages {
+            rows: RowTable { view: part(0, rows.len() as u32, Row::WORDS), feed },
+            tables: part(rows.len() as u32 * Row::WORDS, tables.len() as u32, tables[0].len() as u32),
+        }
     }
 
     /// Random values among NaNs, which spoil the result of a kernel that reads out of bounds.
@@ -150,9 +157,23 @@ impl Bench {
         device.restrict(own);
         let mut commands = Executor::of(&self.runtime).unwrap().commands().unwrap();
         commands.run(&plan.unwrap());
-        let witness = self.runtime.zeros(&[1], DType::U32, "a test").unwrap();
-        commands.submit([&witness]).unwrap();
-        witness.verify().await.unwrap();
+        commands.submit().await.unwrap();
+    }
+
+    /// The bits of the first row of what `record` returns, on the GPU.
+    pub async fn first_row(
+        &mut self,
+        tier: Tier,
+        cols: u32,
+        record: impl FnOnce(&mut Program) -> Result<View>,
+    ) -> Vec<u64> {
+        let tensor = self.runtime.zeros(&[cols], DType::F32, "a test").unwrap();
+        self.run(tier, |program| {
+            let first = record(program)?.slice_rows(0, 1)?;
+            program.copy(&first, Output::Into(&View::of(&tensor)?)).map(drop)
+        })
+        .await;
+        Self::read(&tensor).await.into_iter().map(f64::to_bits).collect()
     }
 
     /// Runs it on the interpreter alone.

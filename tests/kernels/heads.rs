@@ -1,11 +1,11 @@
-use holdfast::ops::{HeadNorm, HeadShape, Heads, Linear, Output, Pairing, Program, Rotation, WeightFormat};
+use holdfast::ops::{HeadNorm, HeadShape, Heads, Linear, Output, Pairing, Program, Rotation, Row, WeightFormat};
 use holdfast::tensor::DType;
 use wasm_bindgen_test::wasm_bindgen_test;
 
 use crate::bench::Bench;
 
 #[wasm_bindgen_test]
-async fn projections_are_rotated_and_stored_at_the_cursor() {
+async fn projections_are_rotated_and_stored_in_their_pages() {
     // Rows, rows that hold tokens, input columns, head size, dimensions that rotate, pairing, whether heads have a
     // norm, whether there is a bias. The last is Qwen2's: it binds the most, and is wide enough to split.
     let cases = [
@@ -17,7 +17,8 @@ async fn projections_are_rotated_and_stored_at_the_cursor() {
         (8, 7, 264, 8, 8, Pairing::Halves, false, true),
     ];
     let mut bench = Bench::new().await;
-    let (position, capacity) = (3, 36);
+    // The rows cross from one page to the next, and take their angles from rows of their own.
+    let (position, capacity) = (62, 128);
     for (rows, count, cols, head_dim, rotary_dim, pairing, normed, biased) in cases {
         let shape = HeadShape { heads: 4, kv_heads: 2, head_dim };
         let (x, weight) = (bench.input(rows, cols, DType::F32), bench.random_rows(8 * head_dim, cols));
@@ -27,12 +28,14 @@ async fn projections_are_rotated_and_stored_at_the_cursor() {
         let angles = bench.random_rows(capacity, rotary_dim);
         let queries = bench.output(count, shape.query_cols(), DType::F32);
         let [keys, values] = [(); 2].map(|()| bench.output(capacity, shape.kv_cols(), DType::F16));
+        let own = (0..count).map(|row| Row { slot: 1, position: position + row, angles: 2 * row, ..Row::default() });
+        let own: Vec<_> = own.collect();
         let heads = Heads {
             shape,
             norm: normed.then(|| HeadNorm { gains: bench.input(1, 2 * head_dim, DType::F32), eps: 0.5 }),
             rotation: Some(Rotation { angles: bench.dense(&angles, DType::F32), pairing }),
             keys_and_values: Some((keys.view.clone(), values.view.clone())),
-            cursor: Some(bench.cursor(position, &vec![0; count as usize])),
+            pages: Some(bench.pages(&Row::padded(&own, rows), &[vec![0, 0], vec![1, 0]], &[0, 0])),
         };
         let record = |program: &mut Program| {
             let all = program.project_heads(&x, &linear, &heads)?;

@@ -1,4 +1,4 @@
-use holdfast::ops::{Activation, Linear, Matrix, Norm, Output, Program, View, WeightFormat};
+use holdfast::ops::{Activation, Linear, Matrix, Norm, Output, Precision, Program, View, WeightFormat};
 use holdfast::tensor::DType;
 use wasm_bindgen_test::wasm_bindgen_test;
 
@@ -36,6 +36,43 @@ async fn matmuls_agree_at_ragged_sizes() {
             tiers.extend([63, 1032].contains(&cols).then(|| bench.deep_tiles()));
             check_matmul(&mut bench, &tiers, &x, &matrix).await;
         }
+    }
+    bench.finish();
+}
+
+/// Checks the first rows of `x` as a step of each of `sizes`, and that the first gets the same bits in each.
+pub async fn check_steps(bench: &mut Bench, tiers: &[Tier], x: &View, linear: &Linear, sizes: &[u32]) {
+    let outputs = linear.weight.outputs();
+    let case = format!("{} by {outputs} of {:?}", x.cols(), linear.weight.parts[0].format);
+    let record = |program: &mut Program, rows, output: Output| {
+        program.set_precision(Precision::AsOneRow);
+        program.linear(&x.slice_rows(0, rows)?, linear, output)
+    };
+    for &tier in tiers {
+        let alone = bench.first_row(tier, outputs, |program| record(program, 1, Output::New)).await;
+        for &rows in sizes {
+            let result = bench.output(rows, outputs, DType::F32);
+            let into = |program: &mut Program| record(program, rows, Output::Into(&result.view));
+            bench.check(&format!("{rows} rows of {case}"), &[tier], &[(&result, 10.0 * TOLERANCE)], into).await;
+            if bench.first_row(tier, outputs, |program| record(program, rows, Output::New)).await != alone {
+                bench.fail(format!("{}: the first of {rows} rows of {case} rounds otherwise than alone", tier.0));
+            }
+        }
+    }
+}
+
+#[wasm_bindgen_test]
+async fn a_step_gives_each_row_what_it_gets_alone() {
+    let mut bench = Bench::new().await;
+    for (cols, outputs, gated, sizes) in [(1032, 5, false, &[2, 3][..]), (72, 67, true, &[8])] {
+        let (x, weight) = (bench.input(8, cols, DType::F32), bench.random_rows(outputs << u32::from(gated), cols));
+        let linear = Linear {
+            norm: Some(Norm::rms(bench.input(1, cols, DType::F32), 0.25)),
+            activation: if gated { Activation::Silu } else { Activation::Identity },
+            ..Linear::new(&bench.matrix(&[weight], WeightFormat::Bf16, gated))
+        };
+        let tiers = bench.tiers();
+        check_steps(&mut bench, &tiers, &x, &linear, sizes).await;
     }
     bench.finish();
 }

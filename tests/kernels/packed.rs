@@ -1,11 +1,11 @@
 use half::{bf16, f16};
 use holdfast::formats::{BlockType, StoredType};
-use holdfast::ops::{Ids, Matrix, MatrixPart, Output, Packing, Program, StoredRows, View, WeightFormat};
+use holdfast::ops::{Ids, Linear, Matrix, MatrixPart, Output, Packing, Program, StoredRows, View, WeightFormat};
 use holdfast::tensor::DType;
 use wasm_bindgen_test::wasm_bindgen_test;
 
 use crate::bench::{Bench, SOFTWARE};
-use crate::linear::check_matmul;
+use crate::linear::{check_matmul, check_steps};
 
 const PACKINGS: [Packing; 3] = [Packing::Q4, Packing::Q6, Packing::Q8];
 
@@ -33,7 +33,7 @@ async fn quantize(bench: &mut Bench, values: &[f64], dtype: DType, packing: Pack
 
 /// The weights that the GPU finds in `matrix`, and those that the reference has.
 async fn decode(bench: &mut Bench, matrix: &Matrix) -> [Vec<f64>; 2] {
-    let ids = Ids::From { first: bench.dense(&vec![vec![0.0]], DType::U32), count: matrix.outputs() };
+    let ids = Ids::Each(bench.dense(&vec![(0..matrix.outputs()).map(f64::from).collect()], DType::U32));
     let result = bench.runtime.zeros(&[matrix.outputs(), matrix.cols], DType::F32, "a test").unwrap();
     bench.run(SOFTWARE, |program| program.embed(matrix, ids, 1.0, Output::Into(&View::of(&result)?)).map(drop)).await;
     [Bench::read(&result).await, bench.host.load(&matrix.parts[0].tensor, result.element_count() as usize)]
@@ -109,6 +109,8 @@ async fn matmuls_agree_with_the_decoded_weights() {
             let (x, tiers) = (bench.input(rows, 96, DType::F32), bench.tiers());
             check_matmul(&mut bench, &tiers, &x, &matrix).await;
         }
+        let (x, tiers) = (bench.input(4, 96, DType::F32), bench.tiers());
+        check_steps(&mut bench, &tiers[2..3], &x, &Linear::new(&matrix), &[4]).await;
     }
     bench.finish();
 }

@@ -1,6 +1,6 @@
 //! The kernels that treat each row by itself.
 
-use holdfast::ops::{Activation, Ids, Norm, Output, Pairwise, Program, WeightFormat};
+use holdfast::ops::{Activation, Ids, Norm, Output, Pairwise, Program, Row, WeightFormat};
 use holdfast::tensor::DType;
 use wasm_bindgen_test::wasm_bindgen_test;
 
@@ -58,18 +58,20 @@ async fn activations_agree_over_the_whole_range() {
 #[wasm_bindgen_test]
 async fn look_ups_find_their_rows_in_either_part() {
     let mut bench = Bench::new().await;
-    let cursor = bench.cursor(62, &[64, 0, 63]);
+    let rows =
+        [(62, 64), (64, 0), (63, Row::FED)].map(|(position, token)| Row { slot: 1, position, token, ..Row::default() });
+    let table = bench.pages(&rows, &[vec![0]], &[5, 63]).rows;
+    let ids = bench.dense(&vec![vec![1.0, 64.0, 2.0]], DType::U32);
     for cols in [1, 3, 63, 64, 65] {
         let parts = [bench.random_rows(64, cols), bench.random_rows(1, cols)];
         let matrix = bench.matrix(&parts, WeightFormat::Bf16, false);
-        let (result, last) = (bench.output(3, cols, DType::F32), bench.output(1, cols, DType::F32));
+        let result = bench.output(3, cols, DType::F32);
         let record = |program: &mut Program| {
-            program.embed(&matrix, Ids::Each(cursor.tokens(3)?), 1.0, Output::Into(&result.view))?;
-            let positions = Ids::From { first: cursor.position()?, count: 3 };
-            program.embed(&matrix, positions, -1.0, Output::Onto(&result.view))?;
-            program.last_row(&result.view, &cursor, Output::Into(&last.view))
+            program.embed(&matrix, Ids::Tokens(table.clone()), 1.0, Output::Into(&result.view))?;
+            program.embed(&matrix, Ids::Each(ids.clone()), 2.0, Output::Onto(&result.view))?;
+            program.embed(&matrix, Ids::Positions(table.clone()), -1.0, Output::Onto(&result.view))
         };
-        bench.check(&format!("{cols} columns"), &[BASELINE], &[(&result, 0.0), (&last, 0.0)], record).await;
+        bench.check(&format!("{cols} columns"), &[BASELINE], &[(&result, 0.0)], record).await;
     }
     bench.finish();
 }

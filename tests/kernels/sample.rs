@@ -1,4 +1,4 @@
-use holdfast::ops::{Adjustments, Program, Sampler, SamplerSettings, View};
+use holdfast::ops::{Adjustments, Program, REPORT_WORDS, Row, RowTable, Sampler, SamplerSettings};
 use holdfast::runtime::Tensor;
 use holdfast::tensor::DType;
 use wasm_bindgen_test::wasm_bindgen_test;
@@ -15,7 +15,7 @@ const GREEDY: SamplerSettings = SamplerSettings {
     repetition_penalty: 1.0,
     presence_penalty: 0.0,
     frequency_penalty: 0.0,
-    masked: 0,
+    adjusted: 0,
 };
 
 #[derive(Clone, Copy)]
@@ -34,23 +34,37 @@ impl<'a> Case<'a> {
 
     /// The reports of `steps` steps on the same logits, which NaNs follow: on a tier, or else on the interpreter.
     async fn run(self, bench: &mut Bench, tier: Option<Tier>, steps: usize) -> Vec<Vec<(usize, f64)>> {
-        let words = [bytemuck::cast_slice(&[self.settings]), self.mask, &[0]].concat();
-        let words: Vec<f64> = words.into_iter().map(f64::from).collect();
-        let settings = bench.tensor(&[words.len() as u32], DType::U32, &words);
-        let vocab = self.logits.len() as u32;
-        let logits = bench.tensor(&[vocab + 4], DType::F32, &[self.logits, &[f64::NAN; 4]].concat());
-        let logits = View::of(&logits).unwrap().slice_cols(0, vocab).unwrap();
-        let adjustments = self.adjustments.map(|[bias, history]| Adjustments {
-            bias: bench.tensor(&[vocab], DType::F32, bias),
-            history: bench.tensor(&[vocab], DType::U32, history),
-        });
-        let reports: Vec<Tensor> = (0..steps).map(|_| bench.tensor(&[44], DType::U32, &[77.0; 44])).collect();
-        let cursor = bench.cursor(5, &[0]);
-        let record = |program: &mut Program| {
-            let sampler = |report| Sampler { settings: settings.clone(), adjustments: adjustments.clone(), report };
-            reports.iter().try_for_each(|report| program.sample(&logits, sampler(report.clone()), &cursor))
+        let floats = |words: &[u32]| words.iter().copied().map(f64::from).collect::<Vec<_>>();
+        let masks = bench.tensor(&[self.mask.len() as u32 + 1], DType::U32, &floats(&[self.mask, &[0]].concat()));
+        // The sequence is in the second slot.
+        let mut in_slot = |dtype, width: u32, values: &[f64]| {
+            let mut both = [&vec![0.0; width as usize], values].concat();
+            both.resize(2 * width as usize, 0.0);
+            bench.tensor(&[2, width], dtype, &both)
         };
-        let results = reports.iter().chain([cursor.tensor()]);
+        let vocab = self.logits.len() as u32;
+        let width = vocab.next_multiple_of(4);
+        let settings = in_slot(DType::U32, SamplerSettings::WORDS, &floats(bytemuck::cast_slice(&[self.settings])));
+        let adjustments = self.adjustments.map(|[bias, history]| Adjustments {
+            bias: in_slot(DType::F32, width, bias),
+            history: in_slot(DType::U32, width, history),
+            masks: masks.clone(),
+        });
+        let mut padded = self.logits.to_vec();
+        padded.resize(width as usize, f64::NAN);
+        let logits = bench.dense(&vec![padded], DType::F32).slice_cols(0, vocab).unwrap();
+        let reports: Vec<Tensor> = (0..steps).map(|_| bench.tensor(&[44], DType::U32, &[77.0; 44])).collect();
+        let flags = if self.mask.is_empty() { 0 } else { Row::MASKED };
+        let rows = (0..steps as u32).map(|step| Row { slot: 1, token: Row::FED, step, flags, ..Row::default() });
+        let table = bench.pages(&rows.collect::<Vec<_>>(), &[vec![0]], &[9, 0]).rows;
+        let record = |program: &mut Program| {
+            reports.iter().zip(0..).try_for_each(|(report, step)| {
+                let sampler =
+                    Sampler { settings: settings.clone(), adjustments: adjustments.clone(), report: report.clone() };
+                program.sample(&logits, sampler, &RowTable { view: table.view.slice_rows(step, 1)?, ..table.clone() })
+            })
+        };
+        let results = reports.iter().chain([&table.feed]);
         let mut results = if let Some(tier) = tier {
             bench.run(tier, record).await;
             futures::future::join_all(results.map(Bench::read)).await
@@ -67,7 +81,7 @@ impl<'a> Case<'a> {
         };
         let found: Vec<_> = results.into_iter().map(parse).collect();
         let last = found[steps - 1][0].0.min(vocab as usize - 1);
-        assert_eq!(state[..4], [5 + steps, 1, steps, last].map(|word| word as f64));
+        assert_eq!(state[..2], [9.0, last as f64]);
         found
     }
 
@@ -160,7 +174,7 @@ async fn bias_penalties_and_mask_steer_the_choice() {
         repetition_penalty: 2.0,
         presence_penalty: 0.25,
         frequency_penalty: 0.625,
-        masked: 1,
+        adjusted: 1,
         ..GREEDY
     };
     for tier in runners(&bench) {
@@ -170,6 +184,37 @@ async fn bias_penalties_and_mask_steer_the_choice() {
         // Scores of tokens 1, 33 and 64: (2, 3, 2.5), (2, 0.625, 2.5), (2, 0.625, 0.375), (1.125, ..), (0.5, ..).
         assert_eq!(case.tokens(&mut bench, tier, 5).await, [33, 64, 1, 1, 33]);
         assert!(Case { mask: &[0; 3], ..case }.tokens(&mut bench, tier, 1).await[0] >= 65, "nothing is allowed");
+    }
+    bench.finish();
+}
+
+#[wasm_bindgen_test]
+async fn each_row_of_a_step_has_the_settings_and_the_history_of_its_own_sequence() {
+    let mut bench = Bench::new().await;
+    let penalised = SamplerSettings { frequency_penalty: 1.5, adjusted: 1, ..GREEDY };
+    let words: Vec<f64> =
+        bytemuck::cast_slice::<_, u32>(&[GREEDY, penalised, GREEDY]).iter().map(|&w| w.into()).collect();
+    let row = |slot, token, flags| Row { slot, token, step: 1, flags, ..Row::default() };
+    let rows = [row(1, 2, 0), row(1, 2, 0), row(1, 0, 0), row(0, 2, 0), row(2, 2, Row::MASKED)];
+    for tier in bench.tiers() {
+        let logits = bench.dense(&vec![vec![2.0, 1.0, 4.0, 0.0]; 8], DType::F32);
+        // The slots without penalties hold what an earlier sequence left.
+        let history =
+            bench.tensor(&[3, 4], DType::U32, &[[0.0, 0.0, 8.0, 0.0], [0.0; 4], [0.0, 8.0, 0.0, 0.0]].concat());
+        let bias = bench.tensor(&[3, 4], DType::F32, &[[9.0, 0.0, 0.0, 0.0], [0.0; 4], [0.0, 0.0, 0.0, 9.0]].concat());
+        let masks = bench.tensor(&[5], DType::U32, &[1.0, 1.0, 1.0, 1.0, 10.0]);
+        let report = bench.tensor(&[8, REPORT_WORDS], DType::U32, &[77.0; 8 * REPORT_WORDS as usize]);
+        let sampler = Sampler {
+            settings: bench.tensor(&[words.len() as u32], DType::U32, &words),
+            adjustments: Some(Adjustments { bias, history, masks }),
+            report: report.clone(),
+        };
+        let table = bench.pages(&Row::padded(&rows, 8), &[vec![0]], &[3; 3]).rows;
+        bench.run(tier, |program| program.sample(&logits, sampler, &table)).await;
+        let tokens: Vec<_> = Bench::read(&report).await.into_iter().step_by(REPORT_WORDS as usize).collect();
+        // The second slot's scores for tokens 0 to 2 are (2, 1, 2.5), then (2, 1, 1), then (0.5, 1, 1).
+        assert_eq!(tokens, [2.0, 0.0, 1.0, 2.0, 1.0, 77.0, 77.0, 77.0], "{}", tier.0);
+        assert_eq!(Bench::read(&table.feed).await, [2.0, 1.0, 1.0], "{}", tier.0);
     }
     bench.finish();
 }

@@ -6,14 +6,16 @@ use holdfast::embedding::network::{BATCH_TOKENS, EncoderNetwork, rows_for};
 use holdfast::formats::{BlockType, StoredType};
 use holdfast::gpu::Capabilities;
 use holdfast::image::{DenoiserTensors, TokenLayout};
-use holdfast::language::context_length;
-use holdfast::language::engine::{KvCache, Network, PREFILL_CHUNK, Step};
+use holdfast::language::engine::{Angles, Network, PREFILL_CHUNK, Pass};
+use holdfast::language::{MAX_PARALLEL, context_length};
 use holdfast::media::Size;
 use holdfast::models::decoder::{DecoderConfig, model_types};
 use holdfast::models::encoder::EncoderConfig;
 use holdfast::models::flux2::{TextEncoder, TextEncoderInput, Transformer, TransformerConfig};
 use holdfast::models::vae::{Vae, VaeConfig};
-use holdfast::ops::{MatrixPart, Packing, Pairing, Picture, StoredRows, View, WeightFormat};
+use holdfast::ops::{
+    MAX_STEP_ROWS, MatrixPart, PAGE_TOKENS, Packing, Pairing, Picture, StoredRows, View, WeightFormat,
+};
 use holdfast::runtime::{Runtime, RuntimeOptions};
 use holdfast::tensor::DType;
 
@@ -41,28 +43,34 @@ fn every_family_has_a_published_shape() {
 
 fn check_language_models(formats: &[Format]) {
     let shapes = Shape::all("language");
-    let bodies: HashSet<_> = (1..=PREFILL_CHUNK).map(Step::body).collect();
+    let steps = (1..=MAX_STEP_ROWS).filter(|rows| rows.is_power_of_two()).flat_map(|rows| {
+        [Pass::Body { rows }, Pass::Head { rows, adjusted: false }, Pass::Head { rows, adjusted: true }]
+    });
+    let passes: HashSet<_> = (1..=PREFILL_CHUNK).map(Pass::prefill).chain(steps).collect();
     each_case(formats, |case, runtime, checker, device, format| {
         for shape in &shapes {
             let mut config = shape.config(DecoderConfig::read);
             if format.is_gguf() && ["llama", "mistral", "smollm3"].contains(&shape.model_type()) {
                 config.attentions_mut().for_each(|attention| attention.pairing = Pairing::Neighbours);
             }
-            let mut weights = shape.weights(runtime, format, device.max_binding_bytes);
-            let mut network = Network::declare(runtime, &config, &mut weights, 1).unwrap();
-            let mut check = |network: &Network, step| {
-                let case = format!("{} {case}, {step:?} with a cache of {}", shape.name, network.cache.capacity());
-                checker.check(&case, device, |program| network.record(step, program));
-            };
-            // The cache's size matters to attention alone, which sees no weights: one format tries them all.
+            // The sizes of the context and the pools matter to attention alone, which sees no weights: one format
+            // tries the extremes.
             let longest = context_length(&config, device.max_binding_bytes, None).unwrap();
-            let lengths = (0..32).map(|power| 1 << power).filter(|_| format == Format::FLOATS[0]);
-            let capacities = lengths.chain([longest]).map(|length| KvCache::capacity_for(length, 0, longest));
-            for capacity in capacities.collect::<BTreeSet<_>>() {
-                network.cache = KvCache::declare(runtime, &config, capacity).unwrap();
-                bodies.iter().for_each(|&step| check(&network, step));
+            let short = [1, 2 * PAGE_TOKENS + 1].into_iter().filter(|_| format == Format::FLOATS[0]);
+            for context in short.chain([longest]) {
+                let mut weights = shape.weights(runtime, format, device.max_binding_bytes);
+                let mut network = Network::declare(runtime, &config, &mut weights, context, MAX_PARALLEL).unwrap();
+                for pool in network.pools.iter_mut().filter(|_| context == longest) {
+                    let most = pool.describe(device.max_binding_bytes).max_pages;
+                    assert!(most * PAGE_TOKENS >= longest, "{}: the context does not fit a pool", shape.name);
+                    pool.declare(runtime, most).unwrap();
+                }
+                network.angles = Angles::declare(runtime, &config, 2 * context, context).unwrap();
+                for &pass in &passes {
+                    let case = format!("{} {case}, {pass:?} with a context of {context}", shape.name);
+                    checker.check(&case, device, |program| network.record(pass, program));
+                }
             }
-            [false, true].into_iter().for_each(|adjusted| check(&network, Step::Head { adjusted }));
         }
     });
 }

@@ -3,9 +3,9 @@
 
 use holdfast::base::fields::Fields;
 use holdfast::formats::safetensors;
-use holdfast::language::engine::{Network, Step};
+use holdfast::language::engine::{Network, Pass};
 use holdfast::models::decoder::{DecoderConfig, model_types};
-use holdfast::ops::{Cursor, Interpreter, Memory, Program, SamplerSettings};
+use holdfast::ops::{Interpreter, Memory, PAGE_TOKENS, Program, Row, SamplerSettings};
 use holdfast::runtime::{Runtime, RuntimeOptions};
 use holdfast::source::{File, TensorIndex};
 use holdfast::weights::WeightLoader;
@@ -55,16 +55,22 @@ fn check(model: &str, case: &Case) {
     let config = DecoderConfig::read(&Fields::of_file(model, &config)).unwrap();
     let mut weights = WeightLoader::with_part_limit(&runtime, &tensors(model), MAX_BINDING_BYTES);
     let capacity = (case.prompt_ids.len() + case.tokens.len()) as u32;
-    let network = Network::declare(&runtime, &config, &mut weights, capacity).unwrap();
+    let mut network = Network::declare(&runtime, &config, &mut weights, capacity, 1).unwrap();
     let mut host = Interpreter::default();
+    let pages: Vec<u32> = (0..capacity.div_ceil(PAGE_TOKENS)).rev().collect();
+    for pool in 0..network.pools.len() {
+        network.pools[pool].declare(&runtime, pages.len() as u32).unwrap();
+        host.store(&network.tables, network.first_table_word(pool) as usize, &floats(&pages));
+    }
     weights.load_on_host(&mut host, |file| std::fs::read(file.path()).unwrap()).unwrap();
 
     let sampler = network.sampler.operands(false);
     let settings = SamplerSettings { reports: 6, top_p: 1.0, ..bytemuck::Zeroable::zeroed() };
     host.store(&sampler.settings, 0, &floats(bytemuck::cast_slice(&[settings])));
-    let run = |host: &mut Interpreter, step| {
+    let run = |host: &mut Interpreter, pass: Pass, rows: &[Row]| {
+        host.store(&network.tables, 0, &floats(bytemuck::cast_slice(&Row::padded(rows, pass.rows()))));
         let mut program = Program::new(MAX_BINDING_BYTES);
-        network.record(step, &mut program).unwrap();
+        network.record(pass, &mut program).unwrap();
         host.run(&program);
     };
 
@@ -72,19 +78,19 @@ fn check(model: &str, case: &Case) {
     for (step, (&token, top)) in case.tokens.iter().zip(&case.top).enumerate() {
         // Where LongRoPE switches its frequencies, the whole sequence runs again.
         let long = config.rope_switch().is_some_and(|switch| sequence.len() as u32 > switch);
+        let row = |(&token, position)| Row { position, token, angles: position, ..Row::default() };
+        let rows: Vec<_> = sequence.iter().zip(0..).map(row).collect();
+        let last = rows[rows.len() - 1];
         if was_long.replace(long) == Some(long) {
-            run(&mut host, Step::body(1));
+            run(&mut host, Pass::Body { rows: 1 }, &[Row { token: Row::FED, ..last }]);
         } else {
-            for (rope, table) in config.ropes.iter().zip(network.cache.sequence(&network.cursor).unwrap().angles) {
+            for (rope, table) in config.ropes.iter().zip(network.angles.views().unwrap()) {
                 let Memory::Tensor(table) = table.memory() else { panic!("a cache's angles are tensors") };
                 host.store(table, 0, &rope.at(long).table(0..capacity.into()).map(f64::from).collect::<Vec<_>>());
             }
-            for (index, chunk) in sequence.chunks(100).enumerate() {
-                host.store(network.cursor.tensor(), 0, &floats(&Cursor::words(100 * index as u32, chunk, step as u32)));
-                run(&mut host, Step::body(chunk.len() as u32));
-            }
+            rows.chunks(100).for_each(|chunk| run(&mut host, Pass::prefill(chunk.len() as u32), chunk));
         }
-        run(&mut host, Step::Head { adjusted: false });
+        run(&mut host, Pass::Head { rows: 1, adjusted: false }, &[last]);
 
         let report = host.load(&sampler.report, 12);
         let place = format!("{model}, {}, step {step}", case.name);

@@ -27,7 +27,8 @@ for (const [tier, features] of Object.entries(TIERS)) {
     for (const { kind, source, cases } of names.map((name) => readJson(path.join(FOLDER, name)))) {
       await t.test(source, async (t) => {
         if (kind === 'language') {
-          return t.diagnostic(`largest difference: ${await assertAgrees(page, `/shapes/${source}`, cases, { options })}`);
+          const largest = await assertAgrees(page, `/shapes/${source}`, cases, { options, inCompany: tier !== 'own' });
+          return t.diagnostic(`largest difference: ${largest}`);
         }
         const response = await page.evaluate(embed, [`/shapes/${source}`, options, cases.map(({ ids }) => ids)]);
         t.diagnostic(`lowest cosine: ${assertEmbeds(response, cases)}`);

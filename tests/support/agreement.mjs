@@ -13,7 +13,7 @@ export function runtimeOn(page, tier = 'own', bindingBytes = 0) {
 }
 
 /** Runs in the page: the greedy reply to each case, with the likeliest tokens at each step. */
-async function replies({ source, options, cases, tier, bindingBytes }) {
+async function replies({ source, options, cases, tier, bindingBytes, inCompany }) {
   (await import('/support/adapter.js')).useTier(tier, { bindingBytes });
   const model = await holdfast.loadLanguageModel(source, options);
   const found = [];
@@ -30,16 +30,19 @@ async function replies({ source, options, cases, tier, bindingBytes }) {
       found.push({ text: choices[0].text, top, usage });
     }
   }
+  if (inCompany) await (await import('/support/company.js')).assertStepsOfEight(model, cases[0].promptIds);
   model.dispose();
   return found;
 }
 
 /**
  * Asserts that the greedy text of each case is the same, and that the five best log probabilities of each step are
- * within 0.02. Returns the largest difference. `tier` and `bindingBytes` are those of `useTier`.
+ * within 0.02. Returns the largest difference. `tier` and `bindingBytes` are those of `useTier`. `inCompany` also runs
+ * the first prompt in steps of eight rows.
  */
-export async function assertAgrees(page, source, cases, { tier = 'own', bindingBytes = 0, options = {} } = {}) {
-  const found = await page.evaluate(replies, { source, options, cases, tier, bindingBytes });
+export async function assertAgrees(page, source, cases, settings = {}) {
+  const defaults = { tier: 'own', bindingBytes: 0, options: {}, inCompany: false };
+  const found = await page.evaluate(replies, { source, cases, ...defaults, ...settings });
   let largest = 0;
   for (const [index, { name, text, top, promptIds, tokens }] of cases.entries()) {
     const reply = found[index];

@@ -6,6 +6,7 @@ const MOMENTS = {
   load: [GPUQueue, 'writeBuffer', 3],
   prefill: [GPUQueue, 'submit', 1],
   decode: [GPUQueue, 'submit', 8],
+  late: [GPUBuffer, 'mapAsync', 20],
   readback: [GPUBuffer, 'mapAsync', 6],
 };
 

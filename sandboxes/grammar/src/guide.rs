@@ -1,4 +1,4 @@
-//! Follows one text at a time through its grammars.
+//! Follows texts through their grammars.
 
 use std::sync::Arc;
 
@@ -8,14 +8,19 @@ use llguidance::earley::SlicedBiasComputer;
 use llguidance::toktrie::{ApproximateTokEnv, InferenceCapabilities, TokEnv, TokRxInfo, TokTrie};
 use llguidance::{Matcher, ParserFactory};
 
+/// What all texts over one vocabulary share.
+pub struct Vocabulary(ParserFactory);
+
+/// Follows one text.
+#[derive(Clone)]
 pub struct Guide {
-    factory: ParserFactory,
+    tokens: TokEnv,
     /// One for each grammar that the text still fits. As branches of one grammar they would share a lexer, which
     /// takes the longest match and so can cut one branch off for the sake of another.
     matchers: Vec<Matcher>,
 }
 
-impl Guide {
+impl Vocabulary {
     /// An empty token is never allowed, but for the last, which stands for the end of the text.
     pub fn new(tokens: &[Vec<u8>]) -> Result<Self> {
         let size = tokens.len() as u32;
@@ -27,27 +32,31 @@ impl Guide {
         limits.verbose_errors = false;
         // These would end a reply in its middle, at an object with many optional properties. The fuel bounds the work.
         (limits.max_items_in_row, limits.step_max_items) = (1 << 30, 1 << 30);
-        Ok(Self { factory, matchers: Vec::new() })
+        Ok(Self(factory))
     }
 
     pub fn check(grammar: &str) -> Result<()> {
         let bytes: Vec<_> = (0..0xff).map(|byte| vec![byte]).chain([Vec::new()]).collect();
-        let mut guide = Self::new(&bytes)?;
-        guide.begin(vec![grammar.into()])?;
-        guide.mask().map(drop)
+        Self::new(&bytes)?.begin(vec![grammar.into()])?.mask().map(drop)
     }
 
-    pub fn begin(&mut self, grammars: Vec<String>) -> Result<()> {
-        self.matchers.clear();
+    pub fn begin(&self, grammars: Vec<String>) -> Result<Guide> {
+        let mut matchers = Vec::new();
         for grammar in grammars {
-            let parser = self.factory.create_parser(TopLevelGrammar::from_lark(grammar))?;
-            self.matchers.push(Matcher::new(Ok(parser)));
+            matchers.push(Matcher::new(Ok(self.0.create_parser(TopLevelGrammar::from_lark(grammar))?)));
         }
-        Ok(())
+        Ok(Guide { tokens: self.0.tok_env().clone(), matchers })
+    }
+}
+
+impl Guide {
+    /// The bytes that have to come next. While several grammars fit, it does not say.
+    pub fn forced(&mut self) -> Vec<u8> {
+        if let [only] = &mut self.matchers[..] { only.compute_ff_bytes() } else { Vec::new() }
     }
 
     pub fn mask(&mut self) -> Result<Vec<u32>> {
-        let mut allowed = self.factory.tok_env().tok_trie().alloc_token_set();
+        let mut allowed = self.tokens.tok_trie().alloc_token_set();
         for matcher in &mut self.matchers {
             allowed.or(&matcher.compute_mask_or_eos()?);
         }

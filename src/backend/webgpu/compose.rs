@@ -19,18 +19,21 @@ macro_rules! pieces {
 const PIECES: &[(&str, &str)] = pieces![
     "activation",
     "attention",
-    "cursor",
     "epilogue",
     "gguf_blocks",
     "head_pairs",
     "heads",
     "input",
+    "key_range",
     "outer_product",
     "output",
     "packed",
+    "pages",
     "quantize",
     "reduce",
     "row_pairs",
+    "row_table",
+    "sampler",
     "tile_output",
     "vector",
     "weights",
@@ -101,7 +104,7 @@ impl Composer<'_> {
         Ok(())
     }
 
-    /// Whether every term of an `#if`, `#elif` or `#else` is true. A misspelt flag would otherwise compile another kernel.
+    /// Whether every term of an `#if`, `#elif` or `#else` is true. A misspelt flag would compile another kernel.
     fn holds(&self, directive: &str) -> Result<bool> {
         directive.split_whitespace().skip(1).filter(|word| *word != "&&").try_fold(true, |holds, term| {
             let flag = term.trim_start_matches('!');

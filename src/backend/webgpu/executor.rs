@@ -81,14 +81,19 @@ impl Commands {
         plan.encode(&mut self.0);
     }
 
-    /// Copies the bytes of `from` to the start of `to`, as far as they fit.
-    pub fn copy(&mut self, from: &Tensor, to: &Tensor) -> Result<()> {
-        self.0.copy(from.buffer()?, 0, to.buffer()?, 0, from.byte_length().min(to.byte_length()))
+    /// Copies between two tensors, each given with an offset in bytes.
+    pub fn copy(&mut self, from: (&Tensor, u64), to: (&Tensor, u64), bytes: u64) -> Result<()> {
+        self.0.copy(from.0.buffer()?, from.1, to.0.buffer()?, to.1, bytes)
     }
 
-    /// If the device refuses the commands, then reading any of `dependants` fails, and so does a later plan on one.
-    pub fn submit<'a>(self, dependants: impl IntoIterator<Item = &'a Tensor>) -> Result<()> {
-        let verdict = self.0.submit();
-        dependants.into_iter().try_for_each(|tensor| tensor.buffer().map(|buffer| buffer.depend_on(verdict.clone())))
+    /// If the device refuses the commands, then reading `dependant` fails, and so does a later plan on it.
+    pub fn submit_for(self, dependant: &Tensor) -> Result<()> {
+        dependant.buffer().map(|buffer| buffer.depend_on(self.0.submit()))
+    }
+
+    /// The future tells whether the device accepted the commands.
+    pub fn submit(self) -> impl Future<Output = Result<()>> + use<> {
+        let (closed, verdict) = (self.0.device().closed().clone(), self.0.submit());
+        async move { closed.race(verdict).await }
     }
 }

@@ -17,4 +17,4 @@ pub use lower::{Lowered, lower};
 pub use pace::{Pace, PacedRun};
 pub use plan::{Plan, run_within};
 pub use planner::Planner;
-pub use ring::{ReadbackRing, Reads};
+pub use ring::ReadbackRing;

@@ -3,7 +3,8 @@
 use super::launch::Launch;
 use crate::gpu::Capabilities;
 use crate::ops::{
-    Activation, Cursor, Destination, HeadShape, Matrix, MatrixPart, Memory, Packing, Scales, View, WeightFormat,
+    Activation, Destination, HeadShape, Matrix, MatrixPart, Memory, PAGE_TOKENS, Packing, Pages, RowTable, Scales,
+    View, WeightFormat,
 };
 use crate::runtime::Tensor;
 use crate::tensor::DType;
@@ -38,8 +39,16 @@ impl Launch {
         self.view("result", &result.view).flag("result_accumulates", result.accumulates)
     }
 
-    pub(super) fn cursor(self, cursor: Option<&Cursor>) -> Self {
-        self.optional("CURSOR", cursor, |launch, cursor| launch.tensor("cursor", cursor.tensor()))
+    /// For `#include row_table`.
+    pub(super) fn row_table(self, rows: &RowTable) -> Self {
+        self.view("row_table", &rows.view).tensor("feed", &rows.feed)
+    }
+
+    /// For `#include pages`, under the flag `PAGED`.
+    pub(super) fn pages(self, pages: Option<&Pages>) -> Self {
+        self.constant("PAGE", PAGE_TOKENS).optional("PAGED", pages, |launch, Pages { rows, tables }| {
+            launch.row_table(rows).param("tables_offset", tables.offset()).param("tables_stride", tables.stride())
+        })
     }
 
     pub(super) fn head_shape(self, shape: HeadShape) -> Self {

@@ -1,16 +1,17 @@
 //! Cuts long plans into short submissions, so that the page stays alive and the driver's watchdog quiet.
 
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 use std::collections::VecDeque;
+use std::rc::Rc;
 
 use futures::FutureExt;
-use futures::future::{LocalBoxFuture, try_join_all};
+use futures::future::LocalBoxFuture;
 
 use super::executor::Executor;
 use super::plan::Plan;
 use crate::base::Result;
 use crate::base::js_host::now;
-use crate::gpu::{Batch, Check, Device};
+use crate::gpu::{Batch, Device};
 
 /// How long one submission should take.
 const SUBMISSION_MS: f64 = 30.0;
@@ -22,32 +23,23 @@ const MIN_WORK: f64 = 2e9;
 const IN_FLIGHT: usize = 2;
 
 /// What one run leaves for the next.
+#[derive(Clone)]
 pub struct Pace {
     /// How many multiplications a submission may hold, learnt from how long earlier ones took.
-    work: Cell<f64>,
-    /// The verdicts on submissions that nobody has heard to be good.
-    unheard: RefCell<Vec<Check>>,
+    work: Rc<Cell<f64>>,
 }
 
 impl Default for Pace {
     fn default() -> Self {
-        Self { work: Cell::new(MIN_WORK), unheard: RefCell::default() }
+        Self { work: Rc::new(Cell::new(MIN_WORK)) }
     }
 }
 
 impl Pace {
-    pub fn begin(&self, Executor(device): &Executor) -> PacedRun<'_> {
+    pub fn begin(&self, Executor(device): &Executor) -> PacedRun {
         // An empty submission's wait shows how slowly this browser answers.
         let pending = VecDeque::from([(device.idle().boxed_local(), 0.0)]);
-        PacedRun { pace: self, device: device.clone(), pending, last_answer: now(), target_ms: SUBMISSION_MS }
-    }
-
-    /// Whether the device accepted every submission so far. A run that was dropped never heard of its last ones.
-    pub async fn was_all_accepted(&self) -> bool {
-        let unheard = self.unheard.borrow().clone();
-        let is_good = try_join_all(unheard).await.is_ok();
-        self.unheard.take();
-        is_good
+        PacedRun { pace: self.clone(), device: device.clone(), pending, last_answer: now(), target_ms: SUBMISSION_MS }
     }
 
     fn learn(&self, work: f64, taken_ms: f64, target_ms: f64) {
@@ -59,15 +51,15 @@ impl Pace {
 }
 
 /// Plans on their way to the GPU. Dropping it submits no more.
-pub struct PacedRun<'a> {
-    pace: &'a Pace,
+pub struct PacedRun {
+    pace: Pace,
     device: Device,
     pending: VecDeque<(LocalBoxFuture<'static, Result<()>>, f64)>,
     last_answer: f64,
     target_ms: f64,
 }
 
-impl PacedRun<'_> {
+impl PacedRun {
     /// Returns when the whole plan is submitted, so that later writes and submissions follow it.
     pub async fn submit(&mut self, plan: &Plan) -> Result<()> {
         let mut rest = plan.dispatches();
@@ -81,8 +73,6 @@ impl PacedRun<'_> {
                 (work, rest) = (work + *cost as f64, later);
             }
             let (verdict, done, closed) = (batch.submit(), self.device.idle(), self.device.closed().clone());
-            self.pace.unheard.borrow_mut().retain(|verdict| !matches!(verdict.peek(), Some(Ok(()))));
-            self.pace.unheard.borrow_mut().push(verdict.clone());
             let outcome = async move { closed.race(verdict).await.and(done.await) };
             self.pending.push_back((outcome.boxed_local(), work.max(1.0)));
         }

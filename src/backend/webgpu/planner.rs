@@ -4,6 +4,9 @@ use std::cell::RefCell;
 use std::hash::Hash;
 use std::rc::Rc;
 
+use futures::future::LocalBoxFuture;
+use futures::{FutureExt, TryFutureExt};
+
 use super::executor::Executor;
 use super::lower::{Lowered, lower, subgroup_matrix_shader};
 use super::plan::{Plan, Shaders, assign_scratch};
@@ -56,8 +59,15 @@ impl<K: Hash + Eq> Planner<K> {
 
     /// Compiles the pipelines of a program whose tensors need have no memory yet.
     pub async fn warm(&self, record: impl FnOnce(&mut Program) -> Result<()>) -> Result<()> {
-        let compiling = Shaders::of(&self.lower(record).await?)?.compile(&self.device);
-        compiling.await.map(drop)
+        self.start_compiling(record).await?.await
+    }
+
+    /// As [`warm`](Self::warm), for a caller that goes on meanwhile.
+    pub async fn start_compiling(
+        &self,
+        record: impl FnOnce(&mut Program) -> Result<()>,
+    ) -> Result<LocalBoxFuture<'static, Result<()>>> {
+        Ok(Shaders::of(&self.lower(record).await?)?.compile(&self.device).map_ok(drop).boxed_local())
     }
 
     /// Drops the cache's reference to every plan, and frees the scratch memory that no other plan holds.

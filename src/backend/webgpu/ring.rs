@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use futures::FutureExt;
-use futures::future::LocalBoxFuture;
+use futures::future::{LocalBoxFuture, try_join_all};
 use js_sys::Uint8Array;
 
 use super::executor::Commands;
@@ -13,11 +13,12 @@ use crate::gpu::{Batch, Buffer, Readback};
 use crate::runtime::Tensor;
 use crate::{bail, ensure};
 
-const SLOTS: usize = 32;
 /// One step runs while the next is encoded and the last is read.
 const MIN_DEPTH: usize = 3;
 /// Firefox answers a wait on a timer with this period.
 const SLOWEST_ANSWER_MS: f64 = 100.0;
+/// Chromium answers in a few milliseconds.
+const SLOW_ANSWER_MS: f64 = 20.0;
 
 /// Readback buffers that are used in turn, each for one step's copy of the same small tensor.
 pub struct ReadbackRing {
@@ -25,79 +26,88 @@ pub struct ReadbackRing {
     bytes: u64,
     slots: Vec<Readback>,
     next: usize,
+    pending: VecDeque<LocalBoxFuture<'static, Result<Uint8Array>>>,
+    /// The verdicts on submissions without a report, which the next report rests on.
+    unheard: Vec<LocalBoxFuture<'static, Result<()>>>,
+    /// When the recent steps arrived.
+    arrivals: VecDeque<f64>,
     /// How long a readback takes when the GPU has nothing else to do.
     answer_ms: f64,
 }
 
 impl ReadbackRing {
-    pub async fn new(report: &Tensor) -> Result<Self> {
+    pub async fn new(report: &Tensor, slots: usize) -> Result<Self> {
         let (bytes, report) = (report.byte_length(), report.buffer()?.clone());
-        let slots = (0..SLOTS).map(|_| Readback::new(report.device(), bytes)).collect::<Result<Vec<_>>>()?;
+        let slots = (0..slots).map(|_| Readback::new(report.device(), bytes)).collect::<Result<Vec<_>>>()?;
         for slot in &slots {
             slot.buffer().verify().await?;
         }
-        Ok(Self { report, bytes, slots, next: 0, answer_ms: 0.0 })
+        let (pending, unheard, arrivals) = Default::default();
+        Ok(Self { report, bytes, slots, next: 0, pending, unheard, arrivals, answer_ms: 0.0 })
     }
 
-    /// Starts a reply, with an empty readback that times the browser's answers.
-    pub fn begin(&mut self) -> Result<Reads<'_>> {
-        let empty = Commands(Batch::new(self.report.device())?);
-        let mut reads = Reads { ring: self, pending: VecDeque::new(), arrivals: VecDeque::new() };
-        reads.submit(empty)?;
-        Ok(reads)
-    }
-}
-
-/// The steps of one reply that are on their way. Dropping it abandons them.
-pub struct Reads<'a> {
-    ring: &'a mut ReadbackRing,
-    pending: VecDeque<(LocalBoxFuture<'static, Result<Uint8Array>>, f64)>,
-    /// When the recent steps arrived.
-    arrivals: VecDeque<f64>,
-}
-
-impl Reads<'_> {
-    /// Waits for the readback that [`ReadbackRing::begin`] started.
-    pub async fn time_answers(&mut self) -> Result<()> {
-        let (_, taken) = self.oldest().await?;
-        // The timer's phase varies, so one quick answer proves little.
-        self.ring.answer_ms = taken.min(SLOWEST_ANSWER_MS).max(self.ring.answer_ms / 2.0);
+    /// Times the browser's answer to an empty readback, unless steps are on their way and would be timed with it.
+    pub async fn time_answer(&mut self) -> Result<()> {
+        if self.pending.is_empty() {
+            let start = now();
+            self.submit(Commands(Batch::new(self.report.device())?))?;
+            self.oldest().await?;
+            // The timer's phase varies, so one quick answer proves little.
+            self.answer_ms = (now() - start).min(SLOWEST_ANSWER_MS).max(self.answer_ms / 2.0);
+            self.arrivals.clear();
+        }
         Ok(())
     }
 
-    /// Whether to submit another step. Steps past the reply's end are wasted, so only as many run ahead as arrive in
+    pub fn answers_slowly(&self) -> bool {
+        self.answer_ms > SLOW_ANSWER_MS
+    }
+
+    /// Whether to submit another step. Steps past a reply's end are wasted, so only as many run ahead as arrive in
     /// the time of two answers. Where the answers set the pace, that doubles the depth until the GPU does.
     pub fn has_room(&self) -> bool {
         let recent = self.arrivals.len().saturating_sub(1);
-        let least = if self.ring.report.device().capabilities().software { 1 } else { MIN_DEPTH };
-        self.pending.len() < (least + recent).min(SLOTS)
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.pending.is_empty()
+        let least = if self.report.device().capabilities().software { 1 } else { MIN_DEPTH };
+        self.pending.len() < (least + recent).min(self.slots.len())
     }
 
     /// Submits a step that writes the report.
     pub fn submit(&mut self, Commands(mut batch): Commands) -> Result<()> {
-        ensure!(self.pending.len() < SLOTS, Internal, "every readback is in use");
-        let slot = &self.ring.slots[self.ring.next];
-        self.ring.next = (self.ring.next + 1) % SLOTS;
-        batch.copy(&self.ring.report, 0, slot.buffer(), 0, self.ring.bytes)?;
-        self.pending.push_back((slot.start(batch.submit()).boxed_local(), now()));
+        ensure!(self.pending.len() < self.slots.len(), Internal, "every readback is in use");
+        let slot = &self.slots[self.next];
+        self.next = (self.next + 1) % self.slots.len();
+        batch.copy(&self.report, 0, slot.buffer(), 0, self.bytes)?;
+        let (earlier, reading) = (try_join_all(self.unheard.drain(..)), slot.start(batch.submit()));
+        self.pending.push_back(async { earlier.await.and(reading.await) }.boxed_local());
         Ok(())
     }
 
-    /// The report of the oldest step.
-    pub async fn next(&mut self) -> Result<Vec<u8>> {
-        let (report, _) = self.oldest().await?;
-        let time = now();
-        self.arrivals.push_back(time);
-        self.arrivals.retain(|&arrival| time - arrival <= 2.0 * self.ring.answer_ms);
-        Ok(report.to_vec())
+    /// If the device refuses the commands, the next report fails, or else [`settle`](Self::settle).
+    pub fn submit_without_report(&mut self, commands: Commands) {
+        self.unheard.push(commands.submit().boxed_local());
     }
 
-    async fn oldest(&mut self) -> Result<(Uint8Array, f64)> {
-        let Some((reading, submitted)) = self.pending.pop_front() else { bail!(Internal, "no step is on its way") };
-        Ok((reading.await?, now() - submitted))
+    pub async fn settle(&mut self) -> Result<()> {
+        try_join_all(self.unheard.drain(..)).await.map(drop)
+    }
+
+    /// Forgets the steps that are on their way.
+    pub fn abandon(&mut self) {
+        self.pending.clear();
+        self.unheard.clear();
+    }
+
+    /// The report of the oldest step.
+    pub async fn next(&mut self) -> Result<Vec<u32>> {
+        let report = self.oldest().await?;
+        let time = now();
+        self.arrivals.push_back(time);
+        self.arrivals.retain(|&arrival| time - arrival <= 2.0 * self.answer_ms);
+        Ok(bytemuck::pod_collect_to_vec(&report.to_vec()))
+    }
+
+    async fn oldest(&mut self) -> Result<Uint8Array> {
+        let Some(reading) = self.pending.pop_front() else { bail!(Internal, "no step is on its way") };
+        reading.await
     }
 }

@@ -12,7 +12,7 @@ export interface RequestOptions {
   signal?: AbortSignal | null;
 }
 
-/** One of OpenAI's endpoints. Requests run one at a time, in the order of the calls. */
+/** One of OpenAI's endpoints. Up to `parallel` replies are written at once, and the others wait in order. */
 export interface Endpoint<Request, Response, Chunk> {
   /**
    * Resolves to the chunks once the request has passed its checks. The model runs on whether or not they are read;

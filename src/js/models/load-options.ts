@@ -53,4 +53,8 @@ export interface LoadOptions extends SourceOptions {
 export interface LanguageModelOptions extends LoadOptions {
   /** The most tokens in a prompt and its reply together. Default: the model's own limit. */
   contextLength?: number;
+  /** How many replies are written at once, from 1 to 32. The others wait their turn. Default: 8. */
+  parallel?: number;
+  /** Checks several tokens a step where a reply repeats earlier text. The reply is the same. Default: `true`. */
+  speculate?: boolean;
 }

@@ -7,6 +7,24 @@ import { compileWasm } from '../wasm-file.js';
 const PAGE_BYTES = 1 << 16;
 /** What the modules are linked with. */
 const INITIAL_BYTES = 4 << 20;
+/** How much memory is copied between two turns of the event loop. */
+const COPIED_AT_ONCE = 16 << 20;
+
+/** Runs one command in an instance of its own, and hands over a copy of the memory. Any failure is an `error` event. */
+const WORKER_SCRIPT = `self.onmessage = ({ data: { module, limits, command, input } }) => {
+  const memory = new WebAssembly.Memory(limits);
+  const { exports } = new WebAssembly.Instance(module, { env: { memory } });
+  const address = exports.input(input.length) >>> 0;
+  new Uint8Array(memory.buffer).set(input, address);
+  if (!exports[command]()) throw new Error('the command failed');
+  const image = memory.buffer.slice(0);
+  self.postMessage(image, [image]);
+};`;
+
+const limitsOf = (maxBytes: number): WebAssembly.MemoryDescriptor => ({
+  initial: INITIAL_BYTES / PAGE_BYTES,
+  maximum: maxBytes / PAGE_BYTES,
+});
 
 /** See `sandboxes/protocol`. */
 type Exports = Record<string, () => number> & {
@@ -20,7 +38,7 @@ class Sandbox {
   #instance: { exports: Exports; memory: WebAssembly.Memory } | undefined;
 
   constructor(module: WebAssembly.Module, maxBytes: number) {
-    const memory = new WebAssembly.Memory({ initial: INITIAL_BYTES / PAGE_BYTES, maximum: maxBytes / PAGE_BYTES });
+    const memory = new WebAssembly.Memory(limitsOf(maxBytes));
     this.#instance = { exports: new WebAssembly.Instance(module, { env: { memory } }).exports as Exports, memory };
   }
 
@@ -45,9 +63,45 @@ class Sandbox {
     if (!succeeded) throw new Error(new TextDecoder().decode(output));
     return output;
   }
+
+  /** Makes a new instance equal to the one that `image` was copied from. Between calls, memory is all their state. */
+  async restore(image: ArrayBuffer): Promise<this> {
+    const { memory } = this.#instance!;
+    memory.grow((image.byteLength - memory.buffer.byteLength) / PAGE_BYTES);
+    for (let start = 0; start < image.byteLength; start += COPIED_AT_ONCE) {
+      new Uint8Array(memory.buffer).set(new Uint8Array(image).subarray(start, start + COPIED_AT_ONCE), start);
+      await new Promise((resolve) => setTimeout(resolve));
+    }
+    return this;
+  }
 }
 
-export async function loadSandbox(name: 'text' | 'grammar'): Promise<{ instantiate(maxBytes: number): Sandbox }> {
+async function memoryAfter(job: object): Promise<ArrayBuffer> {
+  const url = URL.createObjectURL(new Blob([WORKER_SCRIPT], { type: 'text/javascript' }));
+  let worker: Worker | undefined;
+  try {
+    return await new Promise((resolve, reject) => {
+      worker = new Worker(url, { type: 'module' });
+      worker.onmessage = ({ data }: MessageEvent<ArrayBuffer>) => resolve(data);
+      worker.onerror = (event) => {
+        event.preventDefault();
+        reject(new Error(event.message));
+      };
+      worker.postMessage(job);
+    });
+  } finally {
+    worker?.terminate();
+    URL.revokeObjectURL(url);
+  }
+}
+
+interface SandboxModule {
+  instantiate(maxBytes: number): Sandbox;
+  /** An instance that has run a command in a worker. It rejects where no worker can start, or the command fails. */
+  instantiateAfter(maxBytes: number, command: string, input: Uint8Array): Promise<Sandbox>;
+}
+
+export async function loadSandbox(name: 'text' | 'grammar'): Promise<SandboxModule> {
   const module = await compileWasm(name);
   return {
     instantiate(maxBytes) {
@@ -57,6 +111,10 @@ export async function loadSandbox(name: 'text' | 'grammar'): Promise<{ instantia
         const code = cause instanceof RangeError ? 'out-of-memory' : 'internal';
         throw new HoldfastError(code, `could not start the ${name} engine: ${String(cause)}`, { cause });
       }
+    },
+    async instantiateAfter(maxBytes, command, input) {
+      const image = await memoryAfter({ module, limits: limitsOf(maxBytes), command, input });
+      return new Sandbox(module, maxBytes).restore(image);
     },
   };
 }

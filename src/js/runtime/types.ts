@@ -14,7 +14,7 @@ export interface RuntimeOptions {
   device?: GPUDevice | null;
   /** How many shape tuples are cached. Default 256. */
   shapeCacheCapacity?: number;
-  /** How many plans each model keeps. Default 16. */
+  /** How many plans each model keeps. Default 32. */
   planCacheCapacity?: number;
   /** How many compiled kernels are cached. Default 256. */
   pipelineCacheCapacity?: number;

@@ -1,13 +1,24 @@
 //! The seam between requests, which deal in text, and a model, which deals in tokens.
 
-mod kv_cache;
+mod angles;
+mod device;
+mod driver;
+mod job;
+mod kv_pool;
 mod network;
 mod sampler;
+mod scheduler;
 mod session;
 
-pub use kv_cache::KvCache;
-pub use network::{LanguageSpec, Network, PREFILL_CHUNK, Step};
-pub use session::LanguageSession;
+use std::rc::Rc;
+
+pub use angles::Angles;
+pub use driver::Driver;
+use futures::future::LocalBoxFuture;
+pub use kv_pool::KvPool;
+pub use network::{Network, Pass};
+pub use scheduler::PREFILL_CHUNK;
+pub use session::{LanguageSpec, MIN_CACHED_TOKENS};
 
 use crate::base::Result;
 
@@ -51,6 +62,16 @@ impl Default for Sampling {
     }
 }
 
+impl Sampling {
+    fn has_penalties(&self) -> bool {
+        self.repetition_penalty != 1.0 || self.presence_penalty != 0.0 || self.frequency_penalty != 0.0
+    }
+
+    fn is_adjusted(&self) -> bool {
+        self.has_penalties() || !self.logit_bias.is_empty()
+    }
+}
+
 /// One generated token. Log probabilities are the model's own, and are 0 and empty unless asked for.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Sampled {
@@ -62,22 +83,40 @@ pub struct Sampled {
 
 /// One sequence to generate. The caller has checked that `prompt` is not empty, that its ids are in the vocabulary,
 /// that `max_tokens` is at least 1 and that both together fit the context.
-pub struct GenerationJob<'a> {
-    pub prompt: &'a [u32],
+pub struct GenerationJob {
+    pub prompt: Rc<[u32]>,
     pub max_tokens: u32,
-    pub sampling: &'a Sampling,
+    pub sampling: Sampling,
+    /// Whether the listener limits each token. Otherwise it is never asked for a mask, a forced token or a branch.
+    pub is_constrained: bool,
+    pub listener: Box<dyn TokenListener>,
 }
 
-/// Receives a job's tokens in order, each once.
+/// Receives a job's tokens in order, each once. An error ends the job.
 pub trait TokenListener {
     /// Returns whether to go on.
     fn accept(&mut self, sampled: Sampled) -> Result<bool>;
 
-    /// The tokens allowed next, one bit each from the low bit of the first word; missing words forbid. A listener
-    /// that gives a mask for the first token is asked before every token, so the GPU cannot run ahead of it.
-    fn mask(&mut self) -> Result<Option<Vec<u32>>> {
-        Ok(None)
-    }
+    /// The next token, if the model has no say in it. Asking twice changes nothing.
+    fn forced(&mut self) -> Result<Option<u32>>;
+
+    /// The tokens allowed next, one bit each from the low bit of the first word; missing words forbid.
+    fn mask(&mut self) -> Result<Vec<u32>>;
+
+    /// A copy of its limits as they stand, in which tokens can be tried.
+    fn branch(&mut self) -> Result<Box<dyn Branch>>;
+
+    /// Follows the last token.
+    fn finish(&mut self) -> Result<()>;
+}
+
+/// The limits on a reply that may never be written.
+pub trait Branch {
+    /// As [`TokenListener::mask`]. A forced token is the only one that it allows.
+    fn mask(&mut self) -> Result<Vec<u32>>;
+
+    /// Takes a token that the mask allows, and returns whether any can follow.
+    fn advance(&mut self, token: u32) -> Result<bool>;
 }
 
 /// A model that continues token sequences.
@@ -86,8 +125,11 @@ pub trait Engine {
 
     fn vocab_size(&self) -> u32;
 
-    /// Generates until the listener stops or `max_tokens` are out, and returns how many prompt tokens were reused.
+    /// How many jobs run at once. The others wait, in the order in which they came.
+    fn parallel(&self) -> u32;
+
+    /// Generates until the listener stops or `max_tokens` are out, and gives how many prompt tokens were reused.
     ///
-    /// Dropping the future at any point cancels the job and leaves the engine ready for the next.
-    fn generate(&mut self, job: GenerationJob, listener: &mut dyn TokenListener) -> impl Future<Output = Result<u32>>;
+    /// The job has its place in line at once. Dropping the future at any point cancels it.
+    fn generate(&self, job: GenerationJob) -> LocalBoxFuture<'static, Result<u32>>;
 }

@@ -3,7 +3,7 @@
 use super::{Sampled, Sampling};
 use crate::backend::Executor;
 use crate::base::Result;
-use crate::ops::{Adjustments, REPORT_WORDS, Sampler, SamplerSettings};
+use crate::ops::{Adjustments, MAX_STEP_ROWS, REPORT_WORDS, Sampler, SamplerSettings};
 use crate::runtime::{Runtime, Tensor};
 use crate::tensor::DType;
 use crate::{bail, ensure};
@@ -16,27 +16,43 @@ const FULL_REACH: f32 = 32.0;
 pub struct SamplerState {
     vocab_size: u32,
     settings: Tensor,
+    /// They take megabytes, so they get their memory from the first request that needs them.
     adjustments: Adjustments,
+    has_adjustments: bool,
+    /// Whether each slot has a bias or a penalty.
+    is_adjusted: Vec<bool>,
     pub report: Tensor,
 }
 
 impl SamplerState {
-    pub fn declare(runtime: &Runtime, vocab_size: u32) -> Result<Self> {
-        let words = |count: u32| runtime.deferred(&[count], DType::U32);
+    pub fn declare(runtime: &Runtime, vocab_size: u32, slots: u32) -> Result<Self> {
         Ok(Self {
             vocab_size,
-            settings: words(SamplerSettings::WORDS + vocab_size.div_ceil(32))?,
-            adjustments: Adjustments {
-                bias: runtime.deferred(&[vocab_size], DType::F32)?,
-                history: words(vocab_size)?,
-            },
-            report: words(REPORT_WORDS)?,
+            settings: runtime.deferred(&[slots, SamplerSettings::WORDS], DType::U32)?,
+            adjustments: declare_adjustments(runtime, vocab_size, slots)?,
+            has_adjustments: false,
+            is_adjusted: vec![false; slots as usize],
+            report: runtime.deferred(&[MAX_STEP_ROWS, REPORT_WORDS], DType::U32)?,
         })
     }
 
     pub async fn allocate(&self, executor: &Executor) -> Result<()> {
-        let Self { settings, adjustments: Adjustments { bias, history }, report, .. } = self;
-        executor.allocate(&[settings, bias, history, report].map(|tensor| (tensor, "the sampler"))).await
+        executor.allocate(&[(&self.settings, "the sampler"), (&self.report, "the sampler")]).await
+    }
+
+    pub async fn allocate_adjustments(&mut self, executor: &Executor) -> Result<()> {
+        if !self.has_adjustments {
+            let Adjustments { bias, history, masks } = &self.adjustments;
+            executor.allocate(&[bias, history, masks].map(|tensor| (tensor, "the sampler's penalties"))).await?;
+            self.has_adjustments = true;
+        }
+        Ok(())
+    }
+
+    pub fn release_adjustments(&mut self, runtime: &Runtime) -> Result<()> {
+        self.has_adjustments = false;
+        self.adjustments = declare_adjustments(runtime, self.vocab_size, self.is_adjusted.len() as u32)?;
+        Ok(())
     }
 
     pub fn operands(&self, adjusted: bool) -> Sampler {
@@ -44,8 +60,12 @@ impl SamplerState {
         Sampler { settings: self.settings.clone(), adjustments, report: self.report.clone() }
     }
 
-    /// Prepares for a reply that has come as far as `reply`. Returns whether the kernel needs the adjustments.
-    pub fn begin(&self, sampling: &Sampling, masked: bool, prompt: &[u32], reply: &[u32]) -> Result<bool> {
+    pub fn is_adjusted(&self, slot: u32) -> bool {
+        self.is_adjusted[slot as usize]
+    }
+
+    /// Prepares a slot for a reply that has come as far as `reply`.
+    pub fn set(&mut self, slot: u32, sampling: &Sampling, prompt: &[u32], reply: &[u32]) -> Result<()> {
         let &Sampling { temperature, top_k, top_p, repetition_penalty, presence_penalty, frequency_penalty, .. } =
             sampling;
         let settings = SamplerSettings {
@@ -58,48 +78,62 @@ impl SamplerState {
             repetition_penalty,
             presence_penalty,
             frequency_penalty,
-            masked: masked.into(),
+            adjusted: sampling.is_adjusted().into(),
         };
-        self.settings.write(0, &[settings])?;
-
-        let penalised = repetition_penalty != 1.0 || presence_penalty != 0.0 || frequency_penalty != 0.0;
-        if !penalised && !masked && sampling.logit_bias.is_empty() {
-            return Ok(false);
+        write_row(&self.settings, slot, bytemuck::cast_slice(&[settings]))?;
+        self.is_adjusted[slot as usize] = sampling.is_adjusted();
+        if !sampling.is_adjusted() {
+            return Ok(());
         }
         let bias = sampling.logit_bias.iter().map(|&(token, bias)| (token, bias.to_bits()));
-        self.fill(&self.adjustments.bias, bias, |_, bias| bias)?;
+        write_row(&self.adjustments.bias, slot, &self.spread(bias, |_, bias| bias))?;
         let marks = prompt.iter().map(|&token| (token, 1)).chain(reply.iter().map(|&token| (token, 2)));
-        self.fill(&self.adjustments.history, marks, |word, mark| if mark == 1 { word | 1 } else { word + mark })?;
-        Ok(true)
+        let history = self.spread(marks, |word, mark| if mark == 1 { word | 1 } else { word + mark });
+        write_row(&self.adjustments.history, slot, &history)
     }
 
-    pub fn set_mask(&self, mut mask: Vec<u32>) -> Result<()> {
-        mask.resize(self.vocab_size.div_ceil(32) as usize, 0);
-        self.settings.write(size_of::<SamplerSettings>() as u64, &mask)
+    pub fn set_mask(&self, row: u32, mask: &[u32]) -> Result<()> {
+        let mut words = mask.to_vec();
+        words.resize(self.vocab_size.div_ceil(32) as usize, 0);
+        write_row(&self.adjustments.masks, row, &words)
     }
 
-    /// Reads what the kernel wrote to `report`.
-    pub fn parse(&self, report: &[u8], sampling: &Sampling) -> Result<Sampled> {
-        let words: Vec<[u32; 2]> = bytemuck::pod_collect_to_vec(report);
-        let mut choices = words.into_iter().map(|[token, bits]| (token, f32::from_bits(bits).min(0.0)));
-        let Some((token, logprob)) = choices.next() else { bail!(Internal, "the sampler's report is empty") };
-        ensure!(
-            token < self.vocab_size,
-            InvalidModel,
-            "expected a token to choose, found no allowed logit that is a number: the weights may be damaged"
-        );
-        let Some(alternatives) = sampling.logprobs else { return Ok(Sampled { token, ..Sampled::default() }) };
-        let top = choices.take(alternatives as usize).filter(|&(token, _)| token < self.vocab_size).collect();
-        Ok(Sampled { token, logprob, top })
-    }
-
-    fn fill(&self, tensor: &Tensor, items: impl Iterator<Item = (u32, u32)>, merge: fn(u32, u32) -> u32) -> Result<()> {
+    /// A word for each token, into which its `items` are merged.
+    fn spread(&self, items: impl Iterator<Item = (u32, u32)>, merge: fn(u32, u32) -> u32) -> Vec<u32> {
         let mut words = vec![0; self.vocab_size as usize];
         for (token, item) in items {
             if let Some(word) = words.get_mut(token as usize) {
                 *word = merge(*word, item);
             }
         }
-        tensor.write(0, &words)
+        words
+    }
+}
+
+fn declare_adjustments(runtime: &Runtime, vocab_size: u32, slots: u32) -> Result<Adjustments> {
+    Ok(Adjustments {
+        bias: runtime.deferred(&[slots, vocab_size.next_multiple_of(4)], DType::F32)?,
+        history: runtime.deferred(&[slots, vocab_size.next_multiple_of(4)], DType::U32)?,
+        masks: runtime.deferred(&[MAX_STEP_ROWS, vocab_size.div_ceil(32)], DType::U32)?,
+    })
+}
+
+fn write_row(tensor: &Tensor, row: u32, words: &[u32]) -> Result<()> {
+    tensor.write(4 * u64::from(row) * u64::from(tensor.shape()[1]), words)
+}
+
+impl Sampled {
+    /// Reads what the kernel reported for one row.
+    pub(super) fn read(report: &[u32], sampling: &Sampling, vocab_size: u32) -> Result<Self> {
+        let mut choices = report.as_chunks().0.iter().map(|&[token, bits]| (token, f32::from_bits(bits).min(0.0)));
+        let Some((token, logprob)) = choices.next() else { bail!(Internal, "the sampler's report is empty") };
+        ensure!(
+            token < vocab_size,
+            InvalidModel,
+            "expected a token to choose, found no allowed logit that is a number: the weights may be damaged"
+        );
+        let Some(alternatives) = sampling.logprobs else { return Ok(Self { token, ..Self::default() }) };
+        let top = choices.take(alternatives as usize).filter(|&(token, _)| token < vocab_size).collect();
+        Ok(Self { token, logprob, top })
     }
 }

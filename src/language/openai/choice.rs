@@ -1,5 +1,7 @@
 //! Turns the tokens of one choice into text, and decides where it ends.
 
+use std::rc::Rc;
+
 use super::prompt::Prompt;
 use super::reasoning::ReasoningSplitter;
 use super::request::{CompletionRequest, Endpoint};
@@ -39,28 +41,28 @@ impl Delta {
 }
 
 /// Tokens pass through the detokenizer, the reasoning splitter, the call parser and, for what is left, the stop strings.
-pub struct Choice<'a> {
-    model: &'a ModelText,
-    request: &'a CompletionRequest,
+pub struct Choice {
+    model: Rc<ModelText>,
+    request: Rc<CompletionRequest>,
     detokenizer: Detokenizer,
     splitter: ReasoningSplitter,
-    calls: Option<CallParser<'a>>,
-    stops: StopFilter<'a>,
+    calls: Option<CallParser>,
+    stops: StopFilter,
     offset: usize,
     saw_end_token: bool,
     /// The end token counts.
     pub token_count: u32,
 }
 
-impl<'a> Choice<'a> {
-    pub fn new(model: &'a ModelText, request: &'a CompletionRequest, prompt: &Prompt) -> Self {
+impl Choice {
+    pub fn new(model: Rc<ModelText>, request: Rc<CompletionRequest>, prompt: &Prompt) -> Self {
         let detokenizer = match request.endpoint {
             Endpoint::Chat => model.tokenizer.start_text(),
             Endpoint::Completions => Detokenizer::default(),
         };
-        let (splitter, stops) = (ReasoningSplitter::new(prompt.phase), StopFilter::new(&request.stops));
+        let (splitter, stops) = (ReasoningSplitter::new(prompt.phase), StopFilter::new(request.stops.clone()));
         let calls =
-            request.tools.as_ref().map(|tools| CallParser::new(tools, model.convention(), request.format.is_some()));
+            request.tools.clone().map(|tools| CallParser::new(tools, model.convention(), request.format.is_some()));
         Self { model, request, detokenizer, splitter, calls, stops, offset: 0, saw_end_token: false, token_count: 0 }
     }
 

@@ -12,3 +12,4 @@ pub mod response;
 mod schema;
 mod stop;
 pub mod tools;
+pub mod writer;

@@ -1,5 +1,7 @@
 //! Checks an OpenAI request and turns it into prompts and sampling settings.
 
+use std::rc::Rc;
+
 use serde_json::{Value, json};
 
 use super::grammar::Grammar;
@@ -47,11 +49,11 @@ pub struct CompletionRequest {
     pub choices: u32,
     pub max_tokens: u32,
     pub sampling: Sampling,
-    pub stops: Vec<String>,
+    pub stops: Rc<[String]>,
     pub ignore_eos: bool,
     pub stream: bool,
     pub include_usage: bool,
-    pub tools: Option<Tools>,
+    pub tools: Option<Rc<Tools>>,
     /// The schema of the answer, if that is JSON.
     pub format: Option<Schema>,
     pub grammar: Option<Grammar>,
@@ -89,13 +91,13 @@ impl CompletionRequest {
             include_usage: read_include_usage(&fields, stream)?,
             choices: fields.count("n", 1..=MAX_CHOICES)?.unwrap_or(1),
             max_tokens: read_max_tokens(&fields)?,
-            stops: read_stops(&fields)?,
+            stops: read_stops(&fields)?.into(),
             ignore_eos: fields.flag("ignore_eos")?.unwrap_or(false),
             grammar: prompts
                 .first()
                 .and_then(|prompt| Grammar::new(model, prompt.phase, format.as_ref(), tools.as_ref())),
             prompts,
-            tools,
+            tools: tools.map(Rc::new),
             format,
         };
         fields.finish()?;

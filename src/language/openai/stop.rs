@@ -1,7 +1,9 @@
 //! Ends a text at the first stop string, wherever the pieces are cut.
 
-pub struct StopFilter<'a> {
-    stops: &'a [String],
+use std::rc::Rc;
+
+pub struct StopFilter {
+    stops: Rc<[String]>,
     /// Text that may be the start of a stop string.
     held: String,
     stopped: bool,
@@ -15,8 +17,8 @@ pub fn partial_match(text: &str, marker: &str) -> usize {
         .unwrap_or(text.len())
 }
 
-impl<'a> StopFilter<'a> {
-    pub fn new(stops: &'a [String]) -> Self {
+impl StopFilter {
+    pub fn new(stops: Rc<[String]>) -> Self {
         Self { stops, held: String::new(), stopped: false }
     }
 
@@ -72,7 +74,7 @@ mod tests {
         for _ in 0..3000 {
             let stops = [word(5), word(7)];
             let pieces: Vec<_> = (0..5).map(|_| word(4)).collect();
-            let mut filter = StopFilter::new(&stops);
+            let mut filter = StopFilter::new(stops.clone().into());
             let text = pieces.iter().map(|piece| filter.push(piece)).collect::<String>() + &filter.finish();
             assert_eq!((text, filter.stopped()), reference(&pieces.concat(), &stops), "{pieces:?} {stops:?}");
         }
@@ -81,7 +83,7 @@ mod tests {
     #[test]
     fn only_a_possible_start_is_held_back() {
         let stops = ["END".to_owned()];
-        let mut filter = StopFilter::new(&stops);
+        let mut filter = StopFilter::new(stops.clone().into());
         assert_eq!(["a E", "N", "x", "END y"].map(|piece| filter.push(piece)), ["a ", "", "ENx", ""]);
     }
 }

@@ -16,12 +16,12 @@ use futures::executor::block_on;
 use futures::future::LocalBoxFuture;
 use serde_json::{Value, json};
 
-use super::engine::{Engine, GenerationJob, Sampled, Sampling, TokenListener};
+use super::engine::{Engine, GenerationJob, Sampled, Sampling};
 use super::model::{LanguageCall, LanguageModel};
 use super::model_text::{ModelText, TextFiles};
 use super::openai::request::{Arrival, Endpoint};
 use crate::base::bytes::Bytes;
-use crate::base::sandbox::Sandbox;
+use crate::base::sandbox::{Sandbox, SandboxModule};
 use crate::base::{Result, Signal};
 use crate::text::tests::{engine, fixture};
 
@@ -58,21 +58,33 @@ impl Engine for FakeEngine {
         VOCABULARY
     }
 
-    async fn generate(&mut self, job: GenerationJob<'_>, listener: &mut dyn TokenListener) -> Result<u32> {
+    fn parallel(&self) -> u32 {
+        1
+    }
+
+    fn generate(&self, job: GenerationJob) -> LocalBoxFuture<'static, Result<u32>> {
         assert!(job.max_tokens >= 1 && job.prompt.len() as u32 + job.max_tokens <= self.1);
         let previous = self.0.borrow().jobs.last().map(|(prompt, _)| prompt.clone()).unwrap_or_default();
         self.0.borrow_mut().jobs.push((job.prompt.to_vec(), job.sampling.clone()));
+        let reused = previous.iter().zip(&*job.prompt).take_while(|(a, b)| a == b).count() as u32;
+        let script = self.0.borrow().script.clone();
+        async move { Self::say(job, script).await.map(|()| reused) }.boxed_local()
+    }
+}
+
+impl FakeEngine {
+    async fn say(mut job: GenerationJob, script: Vec<u32>) -> Result<()> {
         let mut random = fastrand::Rng::with_seed(job.sampling.seed);
         for step in 0..job.max_tokens as usize {
             yield_once().await;
-            let token = self.0.borrow().script.get(step).copied().unwrap_or_else(|| random.u32(..VOCABULARY));
+            let token = script.get(step).copied().unwrap_or_else(|| random.u32(..VOCABULARY));
             let top =
                 [(token, -0.5), (1, f32::NEG_INFINITY)].into_iter().take(job.sampling.logprobs.unwrap_or(0) as usize);
-            if !listener.accept(Sampled { token, logprob: -0.5, top: top.collect() })? {
+            if !job.listener.accept(Sampled { token, logprob: -0.5, top: top.collect() })? {
                 break;
             }
         }
-        Ok(previous.iter().zip(job.prompt).take_while(|(a, b)| a == b).count() as u32)
+        job.listener.finish()
     }
 }
 
@@ -86,6 +98,12 @@ impl Sandbox for FakeSandbox {
 
     fn is_broken(&self) -> bool {
         false
+    }
+}
+
+impl SandboxModule for FakeSandbox {
+    fn start(&self, _: u32) -> Result<Box<dyn Sandbox>> {
+        Ok(Box::new(Self))
     }
 }
 
@@ -146,7 +164,7 @@ impl Bench {
             Ok(())
         });
         let arrival = Arrival { unix_time: 1000, local_time: 1000, entropy: 0xabc };
-        let start_sandbox = Rc::new(|| async { Ok(Box::new(FakeSandbox) as Box<dyn Sandbox>) }.boxed_local());
+        let load_engine = Rc::new(|| async { Ok(Rc::new(FakeSandbox) as Rc<dyn SandboxModule>) }.boxed_local());
         let task = self.model.submit(LanguageCall {
             endpoint,
             body,
@@ -154,7 +172,7 @@ impl Bench {
             abort: abort.clone(),
             accepted: Box::new(|| Ok(())),
             sink,
-            start_sandbox,
+            load_engine,
         })?;
         Ok(Submitted { task, abort, received })
     }

@@ -124,9 +124,11 @@ impl DecoderConfig {
         self.ropes.iter().find_map(ScaledRope::switch)
     }
 
-    /// What a position adds to the largest tensor that grows with the sequence: a layer's keys in f16, or the angles.
+    /// What a position adds to the largest tensor that grows with the sequence: a layer's keys in f16, or the angles,
+    /// of which a RoPE switch needs two rows.
     pub fn bound_bytes_per_position(&self) -> u64 {
+        let angle_bytes = if self.rope_switch().is_some() { 8 } else { 4 };
         let keys = self.attentions().map(|attention| 2 * u64::from(attention.heads.kv_cols()));
-        keys.chain(self.ropes.iter().map(|rope| 4 * u64::from(rope.at(false).width()))).fold(1, u64::max)
+        keys.chain(self.ropes.iter().map(|rope| angle_bytes * u64::from(rope.at(false).width()))).fold(1, u64::max)
     }
 }

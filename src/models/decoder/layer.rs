@@ -1,9 +1,8 @@
 //! One decoder layer: declares the weights that its spec calls for, and adds its two branches to the stream.
 
-use super::Sequence;
+use super::PassState;
 use super::config::{AttentionSpec, DecoderConfig, LayerNorms, LayerSpec, MixerSpec, MlpSpec, NormSpec};
 use super::names::{Role, TensorNames};
-use crate::bail;
 use crate::base::Result;
 use crate::nn::{AttentionContext, Mlp, Projection, SelfAttention, WeightScope};
 use crate::ops::{HeadNorm, Norm, Output, Program, View};
@@ -54,25 +53,23 @@ impl DecoderLayer {
 
     /// Adds the work of the layer at `index` to `x [rows, hidden]`.
     ///
-    /// With `last`, every row still gets its keys and values, but only the cursor's last token goes on, in `last`.
+    /// With `last`, every row still gets its keys and values, but only the last row goes on, in `last`.
     pub fn forward(
         &self,
         program: &mut Program,
         x: &View,
-        sequence: &Sequence,
+        state: &PassState,
         index: usize,
         last: Option<&View>,
     ) -> Result<()> {
         let Mixer::Attention(attention, rope) = &self.mixer;
-        let Sequence { cursor, ranges, .. } = *sequence;
-        let (keys, values) = &sequence.kv[index];
-        let context =
-            AttentionContext { keys, values, angles: rope.map(|rope| &sequence.angles[rope]), cursor, ranges };
+        let (keys, values, placement) = &state.layers[index];
+        let angles = rope.map(|rope| &state.angles[rope]);
+        let mut context = AttentionContext { keys, values, angles, placement: placement.clone() };
         let mut queries = attention.project(program, x, &self.mixer_norms.input, &context)?;
         if let Some(last) = last {
-            let Some(cursor) = cursor else { bail!(Internal, "finding the last token needs a cursor") };
-            queries = program.last_row(&queries, cursor, Output::New)?;
-            program.last_row(x, cursor, Output::Into(last))?;
+            (queries, context.placement) = (queries.slice_rows(x.rows() - 1, 1)?, placement.last_row()?);
+            program.copy(&x.slice_rows(x.rows() - 1, 1)?, Output::Into(last))?;
         }
         let x = last.unwrap_or(x);
         self.mixer_norms.add(program, x, |program, output| attention.attend(program, &queries, &context, output))?;

@@ -20,28 +20,26 @@ pub use rope::ScaledRope;
 use self::layer::DecoderLayer;
 use self::names::Role;
 use crate::base::Result;
-use crate::nn::{Projection, WeightScope};
-use crate::ops::{Cursor, Ids, Linear, Matrix, Norm, Output, Program, View};
+use crate::nn::{Placement, Projection, WeightScope};
+use crate::ops::{Ids, Linear, Matrix, Norm, Output, Program, View};
 use crate::weights::WeightLoader;
 use crate::{bail, ensure};
 
-/// The sequence that a pass adds its tokens to.
-pub struct Sequence<'a> {
-    /// The keys and the values of each layer, `[positions, kv_heads * head_dim]`.
-    pub kv: Vec<(View, View)>,
-    /// A table for each of [`DecoderConfig::ropes`], with a row for each position.
+/// What a pass adds its rows to.
+pub struct PassState<'a> {
+    /// The keys and the values of each layer, and where the rows stand among them.
+    pub layers: Vec<(View, View, Placement<'a>)>,
+    /// A table for each of [`DecoderConfig::ropes`].
     pub angles: Vec<View>,
-    /// Where the tokens stand; without it they start the sequence.
-    pub cursor: Option<&'a Cursor>,
-    /// The keys that each token sees, in place of the causal mask.
-    pub ranges: Option<&'a View>,
 }
 
 /// Which hidden states a pass delivers, and where.
 #[derive(Clone, Copy)]
 pub enum Readout<'a> {
-    /// That of the cursor's last token after the last layer, `[1, hidden]`.
-    LastToken(&'a View),
+    /// Those of all rows after the last layer, `[rows, hidden]`.
+    EachRow(&'a View),
+    /// That of the last row, `[1, hidden]`. The last layer finishes no other.
+    LastRow(&'a View),
     /// Those of all tokens after each of these numbers of layers, `[tokens, hidden]`.
     AfterLayers(&'a [(usize, View)]),
 }
@@ -68,23 +66,22 @@ impl Decoder {
         Ok(Self { embedding, embedding_scale: config.embedding_scale, positions, layers })
     }
 
-    /// Runs `tokens [1, rows]` through the layers, each of which adds to the residual stream in place.
-    pub fn forward(&self, program: &mut Program, tokens: &View, sequence: &Sequence, readout: Readout) -> Result<()> {
-        ensure!(sequence.kv.len() == self.layers.len(), Internal, "expected keys and values for each layer");
-        // A single token's stream is its own result. Of several, the last layer finishes only the last.
+    /// Runs `tokens` through the layers, each of which adds to the residual stream in place.
+    pub fn forward(&self, program: &mut Program, tokens: Ids, state: &PassState, readout: Readout) -> Result<()> {
+        ensure!(state.layers.len() == self.layers.len(), Internal, "expected keys and values for each layer");
         let (output, last) = match readout {
-            Readout::LastToken(last) if tokens.cols() == 1 => (Output::Into(last), None),
-            Readout::LastToken(last) => (Output::New, Some(last)),
+            Readout::EachRow(states) => (Output::Into(states), None),
+            Readout::LastRow(last) => (Output::New, Some(last)),
             Readout::AfterLayers(_) => (Output::New, None),
         };
-        let x = program.embed(&self.embedding, Ids::Each(tokens.clone()), self.embedding_scale, output)?;
+        let x = program.embed(&self.embedding, tokens.clone(), self.embedding_scale, output)?;
         if let Some(table) = &self.positions {
-            let Some(cursor) = sequence.cursor else { bail!(Internal, "a table of positions needs a cursor") };
-            program.embed(table, Ids::From { first: cursor.position()?, count: x.rows() }, 1.0, Output::Onto(&x))?;
+            let Ids::Tokens(rows) = tokens else { bail!(Internal, "a table of positions needs a row table") };
+            program.embed(table, Ids::Positions(rows), 1.0, Output::Onto(&x))?;
         }
         for (index, layer) in self.layers.iter().enumerate() {
             let done = index + 1;
-            layer.forward(program, &x, sequence, index, last.filter(|_| done == self.layers.len()))?;
+            layer.forward(program, &x, state, index, last.filter(|_| done == self.layers.len()))?;
             if let Readout::AfterLayers(taps) = readout
                 && let Some((_, states)) = taps.iter().find(|(layers, _)| *layers == done)
             {
@@ -115,6 +112,8 @@ impl LanguageHead {
 
     /// `hidden [rows, hidden]` to `[rows, vocab]`.
     pub fn logits(&self, program: &mut Program, hidden: &View) -> Result<View> {
-        program.linear(hidden, &Linear { norm: Some(self.norm.clone()), ..self.projection.linear() }, Output::New)
+        let logits = program.logits_scratch(hidden.rows(), self.projection.outputs())?;
+        let linear = Linear { norm: Some(self.norm.clone()), ..self.projection.linear() };
+        program.linear(hidden, &linear, Output::Into(&logits))
     }
 }

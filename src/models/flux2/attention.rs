@@ -56,7 +56,7 @@ impl<'a> JointAttention<'a> {
             norm: Some(qkv.norm.clone()),
             rotation: Some(Rotation { angles: rows(self.angles)?, pairing: Pairing::Neighbours }),
             keys_and_values: Some((keys.clone(), values.clone())),
-            cursor: None,
+            pages: None,
         };
         let queries = program.project_heads(x, &qkv.projection.linear(), &heads)?;
         for group in self.groups.iter().filter(|_| self.groups.len() > 1) {

@@ -2,8 +2,9 @@
 
 use crate::base::Result;
 use crate::ensure;
-use crate::models::decoder::{Decoder, DecoderConfig, Readout, Sequence};
-use crate::ops::{Program, View};
+use crate::models::decoder::{Decoder, DecoderConfig, PassState, Readout};
+use crate::nn::Placement;
+use crate::ops::{Ids, Program, View};
 use crate::weights::WeightLoader;
 
 /// The hidden states after these many layers are joined.
@@ -53,14 +54,13 @@ impl TextEncoder {
     pub fn forward(&self, program: &mut Program, input: &TextEncoderInput) -> Result<()> {
         let (rows, hidden) = (input.tokens.cols(), self.config.hidden_size);
         // No later pass reads these, so each layer's live only while it runs.
-        let kv = self.config.attentions().map(|attention| {
+        let layers = self.config.attentions().map(|attention| {
             let mut scratch = || program.scratch(rows, attention.heads.kv_cols());
-            Ok((scratch()?, scratch()?))
+            Ok((scratch()?, scratch()?, Placement::Whole(&input.ranges)))
         });
-        let (kv, angles) = (kv.collect::<Result<_>>()?, vec![input.angles.clone()]);
-        let sequence = Sequence { kv, angles, cursor: None, ranges: Some(&input.ranges) };
+        let state = PassState { layers: layers.collect::<Result<_>>()?, angles: vec![input.angles.clone()] };
         let tap = |(layers, index)| Ok((layers, input.embedding.slice_cols(index * hidden, hidden)?));
         let taps = TAPS.into_iter().zip(0..).map(tap).collect::<Result<Vec<_>>>()?;
-        self.decoder.forward(program, &input.tokens, &sequence, Readout::AfterLayers(&taps))
+        self.decoder.forward(program, Ids::Each(input.tokens.clone()), &state, Readout::AfterLayers(&taps))
     }
 }

@@ -52,5 +52,5 @@ fn operands(heads: &Heads, queries: &View) -> Launch {
             launch.output("keys", keys).output("values", values)
         })
         .optional("ROTATES", rotation, |launch, rotation| launch.view("angles", &rotation.angles))
-        .cursor(heads.cursor.as_ref())
+        .pages(heads.pages.as_ref())
 }

@@ -4,7 +4,8 @@ use super::Lowered;
 use super::matmul::Matmul;
 use crate::backend::webgpu::launch::Launch;
 use crate::base::Result;
-use crate::ops::{Linear, LinearOp, Norm, NormOp, Precision, View};
+use crate::ensure;
+use crate::ops::{Linear, LinearOp, MAX_STEP_ROWS, Norm, NormOp, Precision, View};
 
 impl Lowered {
     pub(super) fn linear(&mut self, LinearOp { x, linear, precision, result }: &LinearOp) -> Result<()> {
@@ -20,7 +21,9 @@ impl Lowered {
     /// at a time, so for them the norm is a launch of its own.
     pub(super) fn matmuls(&mut self, x: &View, linear: &Linear, precision: Precision, epilogue: Launch) -> Result<()> {
         let (weight, rows) = (&linear.weight, x.rows());
-        let tiled = rows > 1 && !self.capabilities.software;
+        let is_allowed = precision != Precision::AsOneRow || rows <= MAX_STEP_ROWS;
+        ensure!(is_allowed, Internal, "expected a step of at most {MAX_STEP_ROWS} rows, found {rows}");
+        let tiled = rows > 1 && precision != Precision::AsOneRow && !self.capabilities.software;
         let fused = linear.norm.as_ref().filter(|_| !tiled).and_then(|norm| Some((plain_gain(norm)?, norm.eps)));
         let x = match &linear.norm {
             Some(norm) if fused.is_none() => &self.normed(x, norm)?,
@@ -37,10 +40,10 @@ impl Lowered {
             let matmul = Matmul { x, weight, part, epilogue };
             if !tiled {
                 self.row_by_row(&matmul, fused);
-            } else if precision == Precision::F16Operands && self.suits_subgroup_matrices(&matmul) {
+            } else if precision != Precision::F32 && self.suits_subgroup_matrices(&matmul) {
                 self.on_subgroup_matrices(&matmul)?;
             } else {
-                self.tiled(&matmul)?;
+                self.tiled(&matmul, if let Precision::AsInChunk(chunk) = precision { chunk } else { rows })?;
             }
         }
         Ok(())

@@ -3,6 +3,7 @@
 use super::Lowered;
 use crate::backend::webgpu::launch::{Launch, kernel};
 use crate::base::Result;
+use crate::gpu::Capabilities;
 use crate::ops::{Matrix, MatrixPart, Memory, View, WeightFormat};
 
 /// Workgroups that keep a large GPU busy. A matmul with fewer tiles is split along its inputs.
@@ -73,25 +74,35 @@ impl Lowered {
     }
 
     fn matvec(&self, launch: Launch, matmul: &Matmul) -> Launch {
-        let [_, outputs, cols] = matmul.size();
+        let [rows, outputs, cols] = matmul.size();
         // Packed rows have whole blocks, and an octet of them is too short a load to keep memory busy.
         let octets = if matches!(matmul.part.format, WeightFormat::Packed(_)) { 2 } else { 1 };
         let threads = (cols / 32).clamp(64, 256 / octets).next_power_of_two();
+        let rows = rows.next_power_of_two();
+        let Capabilities { subgroups, workgroup_bytes, .. } = self.capabilities;
+        let shares_fit = |least: u32| 16 * (rows + 2) * threads / least.max(1) <= workgroup_bytes;
         (launch.running(kernel!("matvec")).reducing(threads, self.capabilities))
             .constant("OCTETS", octets)
+            .constant("ROWS", rows)
+            .constant("SQUARE_QUADS", rows.div_ceil(4))
+            .flag("ONE_ROW", rows == 1)
+            .flag("ONE_BARRIER", subgroups.is_some_and(|(least, _)| least <= threads && shares_fit(least)))
             .flat_grid(outputs.div_ceil(4))
     }
 
     /// Tiles of the result through workgroup memory. When they are too few to fill a GPU, the input columns are split
-    /// among workgroups too, and a second launch adds the splits up and runs the epilogue.
-    pub(super) fn tiled(&mut self, matmul: &Matmul) -> Result<()> {
+    /// among workgroups too, and a second launch adds the splits up and runs the epilogue. Only the splits decide how
+    /// the sums round, and they are those that suit a matmul of `split_as` rows.
+    pub(super) fn tiled(&mut self, matmul: &Matmul, split_as: u32) -> Result<()> {
         let [rows, outputs, cols] = matmul.size();
-        let tile_rows = if rows <= FEW_ROWS { 32 } else { 64 };
+        let tile_height = |rows| if rows <= FEW_ROWS { 32 } else { 64 };
+        let tile_rows = tile_height(rows);
         let roomy = 4 * DEPTH * (tile_rows + TILE_COLS) <= self.capabilities.workgroup_bytes;
         let depth = if roomy { DEPTH } else { DEPTH / 2 };
         let tiles = [rows.div_ceil(tile_rows), outputs.div_ceil(TILE_COLS)];
         let shape = [rows, outputs.next_multiple_of(2)];
-        let span = self.span(tiles, shape, cols);
+        let span =
+            self.span([split_as.div_ceil(tile_height(split_as)), tiles[1]], [split_as.max(rows), shape[1]], cols);
         let splits = cols.div_ceil(span);
         let launch = (matmul.launch().running(kernel!("matmul")))
             .constant("ROWS", tile_rows / 8)

@@ -39,7 +39,6 @@ impl Lowered {
             Op::Attention(op) => self.attention(op)?,
             Op::Embed(op) => self.embed(op),
             Op::GroupNorm(op) => self.group_norm(op)?,
-            Op::LastRow(op) => self.last_row(op),
             Op::Linear(op) => self.linear(op)?,
             Op::Map(op) => self.map(op),
             Op::Norm(op) => self.norm(op),
@@ -48,7 +47,7 @@ impl Lowered {
             Op::Patches(op) => self.patches(op)?,
             Op::ProjectHeads(op) => self.project_heads(op)?,
             Op::Rgba(op) => self.rgba(op)?,
-            Op::Sample(op) => self.sample(op),
+            Op::Sample(op) => self.sample(op)?,
             Op::Softmax(op) => self.softmax(op),
             Op::SplitHeads(op) => self.split_heads(op),
         }

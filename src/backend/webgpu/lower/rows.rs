@@ -2,9 +2,7 @@
 
 use super::Lowered;
 use crate::backend::webgpu::launch::{Launch, kernel};
-use crate::ops::{
-    Activation, Destination, EmbedOp, Ids, LastRowOp, MapOp, NormOp, Pairwise, PairwiseOp, SoftmaxOp, View,
-};
+use crate::ops::{Destination, EmbedOp, Ids, MapOp, NormOp, Pairwise, PairwiseOp, SoftmaxOp, View};
 
 impl Lowered {
     pub(super) fn norm(&mut self, NormOp { x, norm, result }: &NormOp) {
@@ -34,11 +32,7 @@ impl Lowered {
     }
 
     pub(super) fn map(&mut self, MapOp { x, activation, scale, result }: &MapOp) {
-        self.push(copy(x, *scale, result).activation(*activation).cursor(None));
-    }
-
-    pub(super) fn last_row(&mut self, LastRowOp { x, cursor, result }: &LastRowOp) {
-        self.push(copy(x, 1.0, result).activation(Activation::Identity).cursor(Some(cursor)));
+        self.push(by_quads(Launch::new(kernel!("copy")), x, result).float("scale", *scale).activation(*activation));
     }
 
     pub(super) fn pairwise(&mut self, PairwiseOp { kind, x, y, result }: &PairwiseOp) {
@@ -51,10 +45,14 @@ impl Lowered {
 
     /// A launch for each part of the table, which takes the ids that lie in it.
     pub(super) fn embed(&mut self, EmbedOp { table, ids, scale, result }: &EmbedOp) {
-        let (Ids::Each(view) | Ids::From { first: view, .. }, rows) = (ids, result.view.rows());
-        let launch = Launch::new(kernel!("embed"))
-            .view("ids", view)
-            .flag("CONSECUTIVE", matches!(ids, Ids::From { .. }))
+        let (launch, rows) = (Launch::new(kernel!("embed")), result.view.rows());
+        let launch = match ids {
+            Ids::Each(view) => launch.view("ids", view),
+            Ids::Tokens(table) | Ids::Positions(table) => launch.row_table(table),
+        };
+        let launch = launch
+            .flag("TOKENS", matches!(ids, Ids::Tokens(_)))
+            .flag("POSITIONS", matches!(ids, Ids::Positions(_)))
             .param("rows", rows)
             .float("scale", *scale)
             .result(result);
@@ -63,10 +61,6 @@ impl Lowered {
             self.push(launch.threads(rows * table.cols.div_ceil(8)));
         }
     }
-}
-
-fn copy(x: &View, scale: f32, result: &Destination) -> Launch {
-    by_quads(Launch::new(kernel!("copy")), x, result).float("scale", scale)
 }
 
 /// A thread for every four columns of the result.

@@ -1,4 +1,4 @@
-// Attention with no barrier, for software adapters: a thread takes one head of one row.
+// Attention with no barrier, for software adapters and for very wide heads: a thread takes one head of one row.
 
 #include attention
 #include output result
@@ -16,16 +16,19 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
   var highest = HIDDEN;
   var mass = 0.0;
   for (var key = range.x; key < range.y; key++) {
+    let stored_at = run_start(slot_of(row), key / PAGE * PAGE) + key % PAGE;
     var products = vec4f();
     for (var i = 0u; i < QUADS; i++) {
-      products += queries_quad(row, head, i * 4) * keys_quad(key, head / GROUP, i * 4);
+      products += queries_quad(row, head, i * 4) * keys_quad(stored_at, head / GROUP, i * 4);
     }
     let score = dot(products, vec4f(params.scale));
     let fade = exp2(min(highest - score, 0));
     highest = max(highest, score);
     let weight = exp2(score - highest);
     mass = mass * fade + weight;
-    for (var i = 0u; i < QUADS; i++) { sums[i] = sums[i] * fade + weight * values_quad(key, head / GROUP, i * 4); }
+    for (var i = 0u; i < QUADS; i++) {
+      sums[i] = sums[i] * fade + weight * values_quad(stored_at, head / GROUP, i * 4);
+    }
   }
   for (var i = 0u; i < QUADS; i++) {
     result_store4(row, head * HEAD_DIM + i * 4, (head + 1) * HEAD_DIM, sums[i] / max(mass, 1e-30));

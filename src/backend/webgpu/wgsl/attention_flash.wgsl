@@ -28,26 +28,31 @@ fn largest(scores: vec4f) -> f32 {
   return max(max(scores.x, scores.y), max(scores.z, scores.w));
 }
 
-// This thread's two quads of queries and two of keys, of the tile at `corner` and 16 dimensions from `dims`.
-fn fetch_scoring(thread: u32, head: u32, corner: vec2u, key_end: u32, dims: u32) -> mat4x4f {
+// The rows of `keys` that hold the first and the last key of the tile at `first_key`. A tile is as long as a page.
+fn locate(first_key: u32, key_end: u32) -> vec2u {
+  return run_start(slot_of(0), first_key) + vec2u(0, min(TILE, key_end - first_key) - 1);
+}
+
+// This thread's two quads of queries and two of the keys in `tile`, for 16 dimensions from `dims`.
+fn fetch_scoring(thread: u32, head: u32, first_row: u32, tile: vec2u, dims: u32) -> mat4x4f {
   var quads = mat4x4f();
   let dim = dims + thread % 4 * 4;
   if HEAD_DIM % 16 == 0 || dim < HEAD_DIM {
 #for n in 2
-    quads[$n] = queries_quad(min(corner.x + thread / 4 + 32 * $n, params.rows - 1), head, dim);
-    quads[2 + $n] = keys_quad(min(corner.y + thread / 4 + 32 * $n, key_end - 1), head / GROUP, dim);
+    quads[$n] = queries_quad(min(first_row + thread / 4 + 32 * $n, params.rows - 1), head, dim);
+    quads[2 + $n] = keys_quad(min(tile.x + thread / 4 + 32 * $n, tile.y), head / GROUP, dim);
 #end
   }
   return quads;
 }
 
-// This thread's quads of the 16 rows of values from `first_key`.
-fn fetch_values(thread: u32, head: u32, first_key: u32, key_end: u32, first_dim: u32) -> mat4x4f {
+// This thread's quads of the 16 rows of values from the `first` in `tile`.
+fn fetch_values(thread: u32, head: u32, tile: vec2u, first: u32, first_dim: u32) -> mat4x4f {
   var quads = mat4x4f();
   let dim = first_dim + thread % WIDTH * 4;
   if HEAD_DIM % (4 * WIDTH) == 0 || dim < HEAD_DIM {
 #for n in VALUE_LOADS
-    quads[$n] = values_quad(min(first_key + (thread + $n * THREADS) / WIDTH, key_end - 1), head / GROUP, dim);
+    quads[$n] = values_quad(min(tile.x + first + (thread + $n * THREADS) / WIDTH, tile.y), head / GROUP, dim);
 #end
   }
   return quads;
@@ -64,7 +69,7 @@ fn main(
   let head = group.x;
   let first_dim = group.z * WIDTH * 4;
   let place = grid_place(thread);
-  let span = vec2u(key_range(first_row).x, key_range(first_row + TILE - 1).y);
+  let span = vec2u(first_tile(key_range(first_row)), key_range(first_row + TILE - 1).y);
   let seen_by_all = vec2u(key_range(first_row + TILE - 1).x, key_range(first_row).y);
 
   var highest = mat2x4f(vec4f(HIDDEN), vec4f(HIDDEN));
@@ -75,8 +80,11 @@ fn main(
 #end
 #end
 
-  var next = fetch_scoring(thread, head, vec2u(first_row, span.x), span.y, 0);
+  var next_tile = locate(span.x, span.y);
+  var next = fetch_scoring(thread, head, first_row, next_tile, 0);
   for (var first_key = span.x; first_key < span.y; first_key += TILE) {
+    let tile = next_tile;
+    next_tile = locate(select(first_key, first_key + TILE, first_key + TILE < span.y), span.y);
 #for i in 8
     var scores$i = vec4f();
 #end
@@ -89,9 +97,9 @@ fn main(
 #end
       workgroupBarrier();
       if dims + 16 < HEAD_DIM {
-        next = fetch_scoring(thread, head, vec2u(first_row, first_key), span.y, dims + 16);
+        next = fetch_scoring(thread, head, first_row, tile, dims + 16);
       } else {
-        next = fetch_values(thread, head, first_key, span.y, first_dim);
+        next = fetch_values(thread, head, tile, 0, first_dim);
       }
       for (var q = 0u; q < 4; q++) {
 #for j in 4
@@ -146,9 +154,9 @@ fn main(
 #end
       workgroupBarrier();
       if j < 3 {
-        next = fetch_values(thread, head, first_key + 16 * (j + 1), span.y, first_dim);
+        next = fetch_values(thread, head, tile, 16 * (j + 1), first_dim);
       } else {
-        next = fetch_scoring(thread, head, vec2u(first_row, first_key + TILE), span.y, 0);
+        next = fetch_scoring(thread, head, first_row, next_tile, 0);
       }
       for (var key = 0u; key < 16; key += 4) {
 #for n in 4

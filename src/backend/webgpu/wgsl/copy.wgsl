@@ -1,12 +1,8 @@
-// Copies or adds a matrix, scaled and activated. With CURSOR it takes only the last row that holds a token.
+// Copies or adds a matrix, scaled and activated.
 
 #include activation
 #include input x
 #include output result
-#if CURSOR
-#include cursor
-var<storage, read> cursor: Cursor;
-#end
 
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
@@ -15,11 +11,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
   let row = index / quads;
   let col = index % quads * 4;
   if row >= params.rows { return; }
-#if CURSOR
-  let found = x_load(cursor.count - 1, col, params.cols);
-#else
   let found = x_load(row, col, params.cols);
-#end
   let activated = vec4f(activate(found.x), activate(found.y), activate(found.z), activate(found.w));
   result_store4(row, col, params.cols, activated * params.scale);
 }

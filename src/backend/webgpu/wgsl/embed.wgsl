@@ -1,9 +1,25 @@
-// Looks rows up in one part of a table. With CONSECUTIVE, row i takes the first id plus i.
+// Looks rows up in one part of a table.
 
 #include weights
 #include output result
 
+#if TOKENS
+#include row_table
+var<storage, read> feed: array<u32>;
+
+fn id_at(index: u32) -> u32 {
+  let row = row_at(index);
+  return select(row.token, feed[row.slot], row.token == FED);
+}
+#elif POSITIONS
+#include row_table
+
+fn id_at(index: u32) -> u32 { return row_at(index).position; }
+#else
 var<storage, read> ids: array<u32>;
+
+fn id_at(index: u32) -> u32 { return ids[params.ids_offset + index]; }
+#end
 
 const OCTETS = (COLS + 7) / 8;
 
@@ -13,7 +29,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
   let row = index / OCTETS;
   let col = index % OCTETS * 8;
   if row >= params.rows { return; }
-  let id = select(ids[params.ids_offset + row], ids[params.ids_offset] + row, CONSECUTIVE);
+  let id = id_at(row);
   if id < params.first || id - params.first >= params.weight_rows { return; }
   let found = expand(load_octet(id - params.first, col));
   result_store4(row, col, COLS, found[0] * params.scale);

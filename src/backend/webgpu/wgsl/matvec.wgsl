@@ -1,5 +1,8 @@
-// One input row times a weight matrix. A workgroup reads four weight rows together, OCTETS octets of each a thread.
-// With NORM the input is RMS-normalised: its squares are summed on the way, and the products are scaled after.
+// ROWS input rows, up to eight, times a weight matrix that is read once. A workgroup takes four weight rows, and a
+// thread OCTETS octets of each at a time. With NORM the inputs are RMS-normalised: their squares are summed on the way,
+// and the products are scaled after. Eight weight rows would halve the loads of inputs, but are slower on an H200.
+//
+// ROWS does not change the order of any sum, so a row gets the same bits whatever runs beside it.
 
 #include reduce
 #include weights
@@ -11,42 +14,119 @@
 
 const RUN = 8 * OCTETS;
 const STRIDE = THREADS * RUN;
+// The sums of each row, and then the squares of the rows in fours.
+const VECTORS = ROWS + select(0, SQUARE_QUADS, NORM);
+
+#if !ONE_ROW && ONE_BARRIER
+var<workgroup> shares: array<vec4f, VECTORS * MAX_SUBGROUPS>;
+
+fn give(vector: u32, value: vec4f, thread: u32) {
+  let sum = subgroupAdd(value);
+  if subgroup_lane == 0 { shares[vector * MAX_SUBGROUPS + subgroup_index] = sum; }
+}
+
+// In the order of `reduce`.
+fn take(vector: u32) -> vec4f {
+  let width = select(subgroup_width, MIN_WIDTH, FIXED_WIDTH);
+  var sum = shares[vector * MAX_SUBGROUPS];
+  for (var i = 1u; i < MAX_SUBGROUPS && i * width < THREADS; i++) { sum += shares[vector * MAX_SUBGROUPS + i]; }
+  return sum;
+}
+#elif !ONE_ROW
+var<workgroup> totals: array<vec4f, VECTORS>;
+
+fn give(vector: u32, value: vec4f, thread: u32) {
+  let sum = workgroup_sum(value, thread);
+  if thread == 0 { totals[vector] = sum; }
+}
+
+fn take(vector: u32) -> vec4f {
+  return totals[vector];
+}
+#end
+
+fn add_squares(sum: f32, low: vec4f, high: vec4f) -> f32 {
+  var result = sum;
+#for T in low high
+#for i in 4
+  result = fma($T[$i], $T[$i], result);
+#end
+#end
+  return result;
+}
 
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) group: vec3u, invocation: Invocation) {
   let thread = enter(invocation);
   let first_pair = 2 * flat_index(group);
   let rows = vec4u(pair_rows(first_pair), pair_rows(first_pair + 1));
-  var sums = vec4f();
-  var squares = vec4f();
+#for i in ROWS
+  var sums$i = vec4f();
+#end
+  var squares: array<vec4f, SQUARE_QUADS>;
 
   for (var step = 0u; step < (COLS + STRIDE - 1) / STRIDE; step++) {
     // Threads past the end repeat the first columns with zero inputs: a branch would keep loads from overlapping.
-    let run = step * THREADS + thread;
-    let inside = COLS % STRIDE == 0 || run * RUN < COLS;
-#for n in OCTETS
-    let col$n = select(0, run, inside) * RUN + 8 * $n;
-    var low$n = select(vec4f(), x_load(0, col$n, COLS), inside);
-    var high$n = select(vec4f(), x_load(0, col$n + 4, COLS), inside);
-#if NORM
-    squares += low$n * low$n + high$n * high$n;
-    low$n *= gain_load(0, col$n, COLS);
-    high$n *= gain_load(0, col$n + 4, COLS);
-#end
-#end
+    let inside = COLS % STRIDE == 0 || (step * THREADS + thread) * RUN < COLS;
+    let run = select(0, step * THREADS + thread, inside);
 #for r in 4
 #if PACKED
-    let pair$r = load_pair(rows[$r], select(0, run, inside));
-    sums[$r] = add_product(add_product(sums[$r], octet_of(pair$r, 0), low0, high0), octet_of(pair$r, 1), low1, high1);
-#else
-    sums[$r] = add_product(sums[$r], load_octet(rows[$r], col0), low0, high0);
+    let pair$r = load_pair(rows[$r], run);
 #end
+#end
+#for n in OCTETS
+    {
+      let col = run * RUN + 8 * $n;
+#for r in 4
+#if PACKED
+      let octet$r = octet_of(pair$r, $n);
+#else
+      let octet$r = load_octet(rows[$r], col);
+#end
+#end
+#if NORM
+      let gains = mat2x4f(gain_load(0, col, COLS), gain_load(0, col + 4, COLS));
+#end
+#for i in ROWS
+      var low$i = select(vec4f(), x_load(min($i, params.rows - 1), col, COLS), inside);
+      var high$i = select(vec4f(), x_load(min($i, params.rows - 1), col + 4, COLS), inside);
+#if NORM
+      squares[$i / 4][$i % 4] = add_squares(squares[$i / 4][$i % 4], low$i, high$i);
+      low$i *= gains[0];
+      high$i *= gains[1];
+#end
+#for r in 4
+      sums$i[$r] = add_product(sums$i[$r], octet$r, low$i, high$i);
+#end
+#end
+    }
 #end
   }
 
-  sums = workgroup_sum(sums, thread);
+#if ONE_ROW
+  // The same sums as below, but a small model decodes about 2% faster this way on an H100.
+  var sums = workgroup_sum(sums0, thread);
 #if NORM
-  sums *= inverseSqrt(total(squares, thread) / f32(COLS) + params.eps);
+  sums *= inverseSqrt(fma(workgroup_sum(squares[0], thread).x, 1 / f32(COLS), params.eps));
 #end
   if thread < 2 { finish_pair(0, first_pair + thread, select(sums.xy, sums.zw, thread == 1)); }
+#else
+#for i in ROWS
+  give($i, sums$i, thread);
+#end
+#if NORM
+#for i in SQUARE_QUADS
+  give(ROWS + $i, squares[$i], thread);
+#end
+#end
+  workgroupBarrier();
+  if thread < 2 * ROWS {
+    let row = thread / 2;
+    var sums = take(row);
+#if NORM
+    sums *= inverseSqrt(fma(take(ROWS + row / 4)[row % 4], 1 / f32(COLS), params.eps));
+#end
+    finish_pair(row, first_pair + thread % 2, select(sums.xy, sums.zw, thread % 2 == 1));
+  }
+#end
 }

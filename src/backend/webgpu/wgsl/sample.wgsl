@@ -1,47 +1,33 @@
-// Chooses the next token in one workgroup, reports it, and feeds it back through the cursor.
+// Chooses a row's next token in one workgroup, reports it, and leaves it in the feed for the next step.
 //
 // Top-k and top-p find their cut with histograms of integers, so no order of threads changes a result. The draw is a
 // race of exponential clocks, each seeded by the step and its token: unlike a walk along the cumulative sum, it gives
 // the same token when rounding moves the logits a little.
 
 #include reduce
-#include cursor
-
-struct Settings {
-  temperature: f32,
-  top_k: u32,
-  top_p: f32,
-  // How far below the best a scaled score may be: -ln(min_p).
-  reach: f32,
-  seed_low: u32,
-  seed_high: u32,
-  // 0 for no log probabilities, else one more than the number of alternatives.
-  reports: u32,
-  repetition_penalty: f32,
-  presence_penalty: f32,
-  frequency_penalty: f32,
-  masked: u32,
-  mask: array<u32>,
-}
+#include sampler
 
 struct Choice {
   token: u32,
   score: f32,
 }
 
-var<storage, read> logits: array<vec4f>;
-var<storage, read> settings: Settings;
-var<storage, read_write> cursor: Cursor;
-// The token, then the alternatives, each with its log probability.
+var<storage, read_write> feed: array<u32>;
+// For each row the token, then the alternatives, each with its log probability.
 var<storage, read_write> report: array<Choice>;
 #if ADJUSTED
-var<storage, read> bias: array<vec4f>;
-// For each token, twice its count in the reply, plus one if the prompt has it.
-var<storage, read_write> history: array<vec4u>;
+var<storage, read> scores: array<vec4f>;
+var<storage, read> masks: array<u32>;
 #end
 
+// Where the row's logits and its mask begin, and whether the mask applies just now.
+var<private> first_quad: u32;
+var<private> first_mask_word: u32;
+var<private> is_masking: bool;
+var<private> temperature: f32;
+
 const STEPS = (VOCAB + 4 * THREADS - 1) / (4 * THREADS);
-const LAST_QUAD = (VOCAB - 1) / 4;
+const REPORTS = 21u;
 const FORBIDDEN = -1e30f;
 const NO_TOKEN = 0xffffffu;
 const BINS = 2048u;
@@ -70,32 +56,28 @@ fn add_to_bin(bin: u32, weight: u32) { atomicAdd(&histogram[bin], weight); }
 fn bin_weight(bin: u32) -> u32 { return atomicLoad(&histogram[bin]); }
 #end
 
-fn tokens_of(quad: u32) -> vec4u {
-  return quad * 4 + vec4u(0, 1, 2, 3);
+fn logits_of(quad: u32) -> vec4f {
+  return select(vec4f(FORBIDDEN), logits[first_quad + min(quad, QUADS - 1)], tokens_of(quad) < vec4u(VOCAB));
 }
 
-fn logits_of(quad: u32) -> vec4f {
-  return select(vec4f(FORBIDDEN), logits[min(quad, LAST_QUAD)], tokens_of(quad) < vec4u(VOCAB));
+#if ADJUSTED
+fn allowed(quad: u32) -> vec4<bool> {
+  return (vec4u(masks[first_mask_word + quad / 8] >> (quad % 8 * 4)) & vec4u(1, 2, 4, 8)) != vec4u();
 }
 
 fn scores_of(quad: u32) -> vec4f {
-  var scores = logits_of(quad);
-#if ADJUSTED
-  let at = min(quad, LAST_QUAD);
-  let seen = history[at];
-  let count = vec4f(seen >> vec4u(1));
-  scores += bias[at];
-  let lowered = select(scores / settings.repetition_penalty, scores * settings.repetition_penalty, scores < vec4f());
-  scores = select(scores, lowered, seen != vec4u());
-  scores -= count * settings.frequency_penalty + min(count, vec4f(1)) * settings.presence_penalty;
-  let bits = vec4u(select(15, settings.mask[at / 8] >> (at % 8 * 4), settings.masked != 0)) & vec4u(1, 2, 4, 8);
-  scores = select(vec4f(FORBIDDEN), scores, (bits != vec4u()) & (tokens_of(quad) < vec4u(VOCAB)));
-#end
-  return scores;
+  let at = min(quad, QUADS - 1);
+  let counts = (allowed(at) | vec4(!is_masking)) & (tokens_of(quad) < vec4u(VOCAB));
+  return select(vec4f(FORBIDDEN), scores[first_quad + at], counts);
 }
+#else
+fn scores_of(quad: u32) -> vec4f {
+  return logits_of(quad);
+}
+#end
 
 fn gaps_of(quad: u32, best: f32) -> vec4f {
-  return min(best - scores_of(quad), vec4f(33 * settings.temperature)) / settings.temperature;
+  return min(best - scores_of(quad), vec4f(33 * temperature)) / temperature;
 }
 
 fn distances(gaps: vec4f) -> vec4u {
@@ -164,7 +146,7 @@ fn mix_bits(input: vec4u) -> vec4u {
   return bits ^ (bits >> vec4u(16));
 }
 
-fn draw(best: f32, step_index: u32, thread: u32) -> u32 {
+fn draw(settings: Settings, best: f32, step_index: u32, thread: u32) -> u32 {
   var limit = TOO_FAR - 1;
   // Top-k, then top-p of what is left.
   for (var stage = u32(settings.top_k == 0); stage < 1 + u32(settings.top_p < 1); stage++) {
@@ -210,45 +192,62 @@ fn next_logit(last: Choice, thread: u32) -> Choice {
 }
 
 // Reports the likeliest tokens, and returns the log of the softmax's denominator.
-fn report_alternatives(thread: u32) -> f32 {
+fn report_alternatives(first: u32, reports: u32, thread: u32) -> f32 {
   var mine = next_logit(Choice(0, -FORBIDDEN), thread);
   let highest = best_of_all(mine, thread).score;
   var mass = vec4f();
-  for (var step = 0u; step < STEPS; step++) { mass += exp(max(logits_of(step * THREADS + thread) - highest, vec4f(-80))); }
+  for (var step = 0u; step < STEPS; step++) {
+    mass += exp(max(logits_of(step * THREADS + thread) - highest, vec4f(-80)));
+  }
   let normaliser = highest + log(total(mass, thread));
-  for (var rank = 1u; rank < settings.reports; rank++) {
+  for (var rank = 1u; rank < reports; rank++) {
     let best = best_of_all(mine, thread);
-    if thread == 0 { report[rank] = Choice(best.token, best.score - normaliser); }
+    if thread == 0 { report[first + rank] = Choice(best.token, best.score - normaliser); }
     if mine.token == best.token { mine = next_logit(best, thread); }
   }
   return normaliser;
 }
 
-@compute @workgroup_size(THREADS)
-fn main(invocation: Invocation) {
-  let thread = enter(invocation);
+fn choose(settings: Settings, step_index: u32, thread: u32) -> u32 {
   var mine = Choice(NO_TOKEN, FORBIDDEN);
   for (var step = 0u; step < STEPS; step++) {
     mine = better(mine, step * THREADS + thread, scores_of(step * THREADS + thread));
   }
   let best = best_of_all(mine, thread);
-  var token = best.token;
-  if settings.temperature > 0 { token = select(draw(best.score, cursor.step, thread), token, token == NO_TOKEN); }
-  var normaliser = 0.0;
-  if settings.reports != 0 { normaliser = report_alternatives(thread); }
+  if settings.temperature == 0 { return best.token; }
+  return select(draw(settings, best.score, step_index, thread), NO_TOKEN, best.token == NO_TOKEN);
+}
 
-#if !ONE_THREAD
-  storageBarrier();
+@compute @workgroup_size(THREADS)
+fn main(@builtin(workgroup_id) group: vec3u, invocation: Invocation) {
+  let thread = enter(invocation);
+  let row = row_at(group.x);
+  if row.is_padding { return; }
+  let settings = all_settings[row.slot];
+  first_quad = group.x * QUADS;
+  temperature = settings.temperature;
+
+#if ADJUSTED
+  first_mask_word = group.x * ((VOCAB + 31) / 32);
+  // First as if there were no mask, and then with it. A greedy choice that is allowed is the same both ways.
+  var token = NO_TOKEN;
+  let first_round = u32(row.is_masked && settings.temperature == 0);
+  for (var round = first_round; round <= u32(row.is_masked); round++) {
+    is_masking = round == 1;
+    let chosen = choose(settings, row.step, thread);
+    let stands = token != NO_TOKEN && allowed(min(token, VOCAB - 1) / 4)[token % 4];
+    token = select(chosen, token, stands);
+  }
+#else
+  let token = choose(settings, row.step, thread);
 #end
+  var normaliser = 0.0;
+  if settings.reports != 0 { normaliser = report_alternatives(group.x * REPORTS, settings.reports, thread); }
+
   if thread == 0 {
     let at = min(token, VOCAB - 1);
-    report[0] = Choice(token, logits[at / 4][at % 4] - normaliser);
-    cursor.position += cursor.count;
-    cursor.count = 1;
-    cursor.step += 1;
-    cursor.tokens[0] = at;
-#if ADJUSTED
-    history[at / 4][at % 4] += 2;
-#end
+    report[group.x * REPORTS] = Choice(token, logits[first_quad + at / 4][at % 4] - normaliser);
+    let next = row_at(min(group.x + 1, params.rows - 1));
+    if group.x + 1 == params.rows || next.is_padding || next.slot != row.slot { feed[row.slot] = at; }
   }
 }

@@ -1,6 +1,7 @@
 //! Picks the calls out of an answer, as it streams.
 
 use std::mem::take;
+use std::rc::Rc;
 
 use serde_json::{Map, Value};
 
@@ -61,8 +62,8 @@ struct PartialObject {
 }
 
 /// Whatever turns out not to be a call of one of the tools stays in the text. White space around calls is dropped.
-pub struct CallParser<'a> {
-    tools: &'a Tools,
+pub struct CallParser {
+    tools: Rc<Tools>,
     tagged: bool,
     /// Whether a call may follow text.
     after_text: bool,
@@ -72,9 +73,9 @@ pub struct CallParser<'a> {
     count: usize,
 }
 
-impl<'a> CallParser<'a> {
+impl CallParser {
     /// If the text `is_json`, a tag in it is part of a string.
-    pub fn new(tools: &'a Tools, convention: Convention, is_json: bool) -> Self {
+    pub fn new(tools: Rc<Tools>, convention: Convention, is_json: bool) -> Self {
         let tagged = convention != Convention::Llama;
         Self {
             tools,

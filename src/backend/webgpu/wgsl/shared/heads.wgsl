@@ -12,22 +12,26 @@
 // The cosine and the sine of each pair, for each position.
 #include vector angles
 #end
-#if CURSOR
-#include cursor
-var<storage, read> cursor: Cursor;
+#if PAGED
+#include pages
 #end
 
 fn store_head_pair(row: u32, pair: u32, unrotated: vec2f) {
-  var position = row;
-#if CURSOR
-  if row >= cursor.count { return; }
-  position += cursor.position;
+#if PAGED
+  let own = row_at(row);
+  let angles_row = own.angles;
+  let stored_at = page_start(own.slot, own.position) + own.position % PAGE;
+  if own.is_padding && 2 * pair >= QUERY_COLS { return; }
+#else
+  let angles_row = row;
+  let stored_at = row;
 #end
   var result = unrotated;
 #if ROTATES
   if rotates(pair) {
-    let at = position * ROTARY_DIM + 2 * pair % HEAD_DIM;
-    result = angles_at(at) * unrotated + angles_at(at + 1) * vec2f(-unrotated.y, unrotated.x);
+    let at = angles_row * ROTARY_DIM + 2 * pair % HEAD_DIM;
+    // An explicit fma, since a compiler could fuse either product, and choose otherwise in another kernel.
+    result = fma(vec2f(angles_at(at)), unrotated, angles_at(at + 1) * vec2f(-unrotated.y, unrotated.x));
   }
 #end
   let col = 2 * pair;
@@ -35,9 +39,9 @@ fn store_head_pair(row: u32, pair: u32, unrotated: vec2f) {
   if col < QUERY_COLS {
     queries_store2(row, col, result);
   } else if col < QUERY_COLS + KEY_COLS {
-    keys_store2(position, col - QUERY_COLS, result);
+    keys_store2(stored_at, col - QUERY_COLS, result);
   } else {
-    values_store2(position, col - QUERY_COLS - KEY_COLS, result);
+    values_store2(stored_at, col - QUERY_COLS - KEY_COLS, result);
   }
 #else
   queries_store(row, head_pair(pair).x, result.x);

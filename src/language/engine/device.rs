@@ -1,0 +1,228 @@
+//! Runs the scheduler's rows on the GPU.
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use futures::future::try_join_all;
+use wasm_bindgen_futures::spawn_local;
+
+use super::Sampling;
+use super::angles::Angles;
+use super::network::{Network, Pass};
+use super::scheduler::{MAX_UNREAD_STEPS, PREFILL_CHUNK, StateGroup, StepPart, Stepper};
+use super::session::LanguageSpec;
+use crate::backend::{Executor, Pace, PacedRun, Plan, Planner, ReadbackRing};
+use crate::base::js_host::warn;
+use crate::base::{Code, Error, Result};
+use crate::object::Ref;
+use crate::ops::{PAGE_TOKENS, Row};
+use crate::runtime::{Runtime, Tensor};
+use crate::tensor::DType;
+use crate::weights::WeightLoader;
+
+/// A network with its plans, and the submissions that are on their way.
+pub struct DeviceStepper {
+    runtime: Runtime,
+    executor: Executor,
+    spec: Rc<LanguageSpec>,
+    network: Network,
+    /// Holds one page of one layer's keys while it is copied.
+    staging: Tensor,
+    planner: Planner<Pass>,
+    /// For each size of step that has been asked for, whether its shaders are compiled.
+    compiled: BTreeMap<u32, Rc<Cell<bool>>>,
+    ring: ReadbackRing,
+    pace: Pace,
+    /// The prefills since the last report.
+    prefills: Option<PacedRun>,
+}
+
+impl DeviceStepper {
+    /// Declares the weights in `weights`, which the caller loads.
+    pub async fn new(runtime: &Runtime, spec: &Rc<LanguageSpec>, weights: &mut WeightLoader) -> Result<Self> {
+        let network = Network::declare(runtime, &spec.config, weights, spec.context_length, spec.parallel)?;
+        let planner = Planner::new(runtime)?;
+        let executor = planner.executor();
+        let widest = network.pools.iter().map(|pool| pool.widest()).fold(1, u32::max);
+        let staging = runtime.deferred(&[PAGE_TOKENS, widest], DType::F16)?;
+        executor.allocate(&[(&staging, "a page of keys")]).await?;
+        network.allocate(&executor).await?;
+        Ok(Self {
+            ring: ReadbackRing::new(&network.sampler.report, MAX_UNREAD_STEPS).await?,
+            runtime: runtime.clone(),
+            executor,
+            spec: spec.clone(),
+            network,
+            staging,
+            planner,
+            compiled: BTreeMap::new(),
+            pace: Pace::default(),
+            prefills: None,
+        })
+    }
+
+    pub fn groups(&self) -> Vec<StateGroup> {
+        self.network.pools.iter().map(|pool| pool.describe(self.executor.max_tensor_bytes())).collect()
+    }
+
+    pub async fn compile_first_passes(&self) -> Result<()> {
+        let prefills = [1, PREFILL_CHUNK.min(self.spec.context_length)].map(Pass::prefill);
+        self.start_compiling([step_passes(1, false), prefills].concat()).await?.await
+    }
+
+    pub async fn plan_first_step(&mut self) -> Result<()> {
+        self.network.angles.allocate(&self.executor, &self.spec.config).await?;
+        for pass in step_passes(1, false) {
+            self.plan(pass).await?;
+        }
+        Ok(())
+    }
+
+    async fn start_compiling(&self, passes: Vec<Pass>) -> Result<impl Future<Output = Result<()>> + use<>> {
+        let mut compiling = Vec::new();
+        for pass in passes {
+            compiling.push(self.planner.start_compiling(|program| self.network.record(pass, program)).await?);
+        }
+        Ok(async { try_join_all(compiling).await.map(drop) })
+    }
+
+    async fn plan(&self, pass: Pass) -> Result<Ref<Plan>> {
+        self.planner.plan(pass, |program| self.network.record(pass, program)).await
+    }
+
+    async fn reserve_angles(&mut self, rows: &[Row]) -> Result<()> {
+        let needed = rows.iter().map(|row| row.angles + 1).max().unwrap_or(0);
+        if needed > self.network.angles.rows() {
+            self.planner.clear();
+            self.network.angles = Angles::declare(&self.runtime, &self.spec.config, needed, self.spec.context_length)?;
+            self.network.angles.allocate(&self.executor, &self.spec.config).await?;
+        }
+        Ok(())
+    }
+
+    async fn finish_prefills(&mut self) -> Result<()> {
+        match self.prefills.take() {
+            Some(mut run) => run.finish().await,
+            None => Ok(()),
+        }
+    }
+}
+
+fn step_passes(rows: u32, adjusted: bool) -> [Pass; 2] {
+    [Pass::Body { rows }, Pass::Head { rows, adjusted }]
+}
+
+impl Stepper for DeviceStepper {
+    fn spare_bytes(&self) -> u64 {
+        self.runtime.ledger().available()
+    }
+
+    async fn resize(&mut self, group: usize, pages: u32, kept: u32) -> Result<()> {
+        self.planner.clear();
+        self.network.pools[group].resize(&self.runtime, &self.executor, pages, kept).await
+    }
+
+    fn copy_page(&mut self, group: usize, from: u32, to: u32) -> Result<()> {
+        let mut commands = self.executor.commands()?;
+        self.network.pools[group].copy_page(&mut commands, &self.staging, from, to)?;
+        self.ring.submit_without_report(commands);
+        Ok(())
+    }
+
+    fn set_pages(&mut self, group: usize, slot: u32, first: u32, pages: &[u32]) -> Result<()> {
+        self.network.set_pages(group, slot, first, pages)
+    }
+
+    async fn set_sampling(&mut self, slot: u32, sampling: &Sampling, prompt: &[u32], reply: &[u32]) -> Result<()> {
+        if sampling.is_adjusted() {
+            self.network.sampler.allocate_adjustments(&self.executor).await?;
+        }
+        self.network.sampler.set(slot, sampling, prompt, reply)
+    }
+
+    async fn set_mask(&mut self, row: u32, mask: &[u32]) -> Result<()> {
+        self.network.sampler.allocate_adjustments(&self.executor).await?;
+        self.network.sampler.set_mask(row, mask)
+    }
+
+    async fn prefill(&mut self, rows: &[Row]) -> Result<()> {
+        self.reserve_angles(rows).await?;
+        let pass = Pass::prefill(rows.len() as u32);
+        let plan = self.plan(pass).await?;
+        self.network.set_rows(rows, pass)?;
+        if let Some(run) = &mut self.prefills {
+            return run.submit(&plan).await;
+        }
+        // The GPU has nothing else to do just now, unless steps are on their way.
+        let run = self.prefills.insert(self.pace.begin(&self.executor));
+        futures::try_join!(self.ring.time_answer(), run.submit(&plan)).map(drop)
+    }
+
+    /// A size compiles in the background from the first time that it is wanted. Tokens are the same at any size.
+    async fn ready_rows(&mut self, wanted: u32) -> Result<u32> {
+        let size = wanted.next_power_of_two();
+        if size > 1 && !self.compiled.contains_key(&size) {
+            let compiling = self.start_compiling(step_passes(size, false).into()).await?;
+            let is_done = self.compiled.entry(size).or_default().clone();
+            spawn_local(async move {
+                match compiling.await {
+                    Err(Error { code: Code::KernelCompile, message, .. }) => {
+                        warn(&format!("Holdfast goes on without steps of {size} rows: {message}"));
+                    }
+                    outcome => is_done.set(outcome.is_ok()),
+                }
+            });
+        }
+        let ready = self.compiled.range(..=size).filter(|(_, is_done)| is_done.get());
+        Ok(ready.map(|(&size, _)| size).fold(1, u32::max).min(wanted))
+    }
+
+    async fn step(&mut self, rows: &[Row], part: StepPart) -> Result<()> {
+        self.reserve_angles(rows).await?;
+        let adjusted =
+            rows.iter().any(|row| row.flags & Row::MASKED != 0 || self.network.sampler.is_adjusted(row.slot));
+        let passes = step_passes((rows.len() as u32).next_power_of_two(), adjusted);
+        let mut plans = Vec::new();
+        for (pass, skipped_by) in passes.into_iter().zip([StepPart::Head, StepPart::Body]) {
+            if part != skipped_by {
+                plans.push(self.plan(pass).await?);
+            }
+        }
+        self.network.set_rows(rows, passes[0])?;
+        let mut commands = self.executor.commands()?;
+        plans.iter().for_each(|plan| commands.run(plan));
+        if part == StepPart::Body {
+            self.ring.submit_without_report(commands);
+            return Ok(());
+        }
+        self.ring.submit(commands)
+    }
+
+    fn wants_step(&self) -> bool {
+        self.ring.has_room()
+    }
+
+    fn answers_slowly(&self) -> bool {
+        self.ring.answers_slowly()
+    }
+
+    async fn next_report(&mut self) -> Result<Vec<u32>> {
+        self.finish_prefills().await?;
+        self.ring.next().await
+    }
+
+    async fn settle(&mut self) -> Result<()> {
+        self.finish_prefills().await?;
+        self.ring.settle().await
+    }
+
+    fn release(&mut self) -> Result<()> {
+        self.prefills = None;
+        self.ring.abandon();
+        self.planner.clear();
+        self.network.pools.iter_mut().for_each(|pool| pool.clear());
+        self.network.angles = Angles::default();
+        self.network.sampler.release_adjustments(&self.runtime)
+    }
+}
