@@ -17,6 +17,7 @@ checkpoint, which only Holdfast reads. The default is ${DEFAULT_MODEL}.
 
   --formats LIST        of hf, hf-q8, hf-q4 (Holdfast), gguf-* (wllama), onnx-* (Transformers.js); default: all there
   --quantize q8|q4      the same as hf-q8 or hf-q4 in place of hf
+  --workloads LIST      instead of one reply, time Holdfast on any of parallel, switch, schema, speculation
   --prompt-tokens N     512
   --new-tokens N        128
   --runs N              3, after one warm-up; medians are reported
@@ -36,6 +37,7 @@ const { values: flags, positionals } = parseArgs({
   options: {
     formats: { type: 'string' },
     quantize: { type: 'string' },
+    workloads: { type: 'string' },
     'prompt-tokens': { type: 'string', default: '512' },
     'new-tokens': { type: 'string', default: '128' },
     runs: { type: 'string', default: '3' },
@@ -71,7 +73,7 @@ function peersFolder() {
 function entriesOf(folder) {
   const isCheckpoint = fs.existsSync(path.join(folder, 'config.json'));
   const present = isCheckpoint ? ['hf'] : fs.readdirSync(folder).filter((name) => /^(hf$|gguf-|onnx-)/.test(name));
-  const formats = flags.formats?.split(',') ?? present;
+  const formats = flags.formats?.split(',') ?? (flags.workloads ? ['hf'] : present);
   if (formats.length === 0) throw new Error(`${folder}: expected config.json, or the folders of make_models.py`);
   return formats.map((format) => {
     const stored = format.startsWith('hf') ? 'hf' : format;
@@ -88,7 +90,7 @@ async function race(folder, { format, files }, settings) {
   const mounts = { weights: files, holdfast: flags.dist ? fromCaller(flags.dist) : DIST };
   if (!format.startsWith('hf')) mounts.npm = peersFolder();
   const job = { format, fileNames: fs.readdirSync(files).sort(), ...settings };
-  const result = await measureInPage('race.js', job, mounts).catch((error) => {
+  const result = await measureInPage(job.workloads ? 'workloads.js' : 'race.js', job, mounts).catch((error) => {
     process.exitCode = 1;
     return { error: error.message };
   });
@@ -98,6 +100,7 @@ async function race(folder, { format, files }, settings) {
 await main(async () => {
   if (flags.help) return console.log(USAGE);
   const settings = {
+    workloads: flags.workloads?.split(','),
     promptTokens: number('prompt-tokens', 1),
     newTokens: number('new-tokens', 2),
     runs: number('runs', 1),

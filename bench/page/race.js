@@ -1,11 +1,9 @@
 // Times one runtime on one model.
 import { delayReadbacks, restrictAdapters } from './handicap.js';
 import { allowProfiling } from './profile.js';
-import { RUNTIMES } from './runtimes.js';
+import { RUNTIMES, WORDS, median } from './runtimes.js';
 
-const WORDS = ['one', 'two', 'three', 'four', 'five', 'six', 'seven', 'eight', 'nine', 'ten'];
-
-/** Each word is one token of SmolLM2's tokenizer. Each run starts with another, so that no prefix is reused. */
+/** Each run starts with another, so that no prefix is reused. */
 function makePrompt(tokens, run) {
   return Array.from({ length: tokens }, (_, index) => ` ${WORDS[(index + run) % WORDS.length]}`).join('');
 }
@@ -20,10 +18,6 @@ async function timeRun(generate, prompt) {
   });
   if (times.length < 2) throw new Error(`expected a stream of tokens, found ${times.length} pieces of text`);
   return { firstMs: times[0] - start, decodeMs: times.at(-1) - times[0], chunks: times.length, text };
-}
-
-function median(values) {
-  return values.toSorted((a, b) => a - b)[values.length >> 1];
 }
 
 export async function measure(job) {

@@ -3,7 +3,14 @@
 const WEIGHTS = `${location.origin}/weights/`;
 
 /** Imports from the benchmark's server, whose paths a type checker cannot follow. */
-const load = (url) => import(url);
+export const load = (url) => import(url);
+
+/** Each is one token of SmolLM2's tokenizer. */
+export const WORDS = ['one', 'two', 'three', 'four', 'five', 'six', 'seven', 'eight', 'nine', 'ten'];
+
+export function median(values) {
+  return values.toSorted((a, b) => a - b)[values.length >> 1];
+}
 
 function contextLength({ promptTokens, newTokens }) {
   return Math.max(2048, promptTokens + newTokens);
@@ -17,7 +24,9 @@ async function holdfast(job, precision) {
   const { loadLanguageModel } = await load('/holdfast/index.js');
   const config = await (await fetch(`${WEIGHTS}config.json`)).json();
   const length = Math.min(contextLength(job), config.max_position_embeddings ?? Infinity);
-  const model = await loadLanguageModel(WEIGHTS, { contextLength: length, quantize: precision, cache: job.cache });
+  // Random weights repeat themselves, so speculation would measure the drafts and not the kernels.
+  const options = { contextLength: length, quantize: precision, cache: job.cache, speculate: false };
+  const model = await loadLanguageModel(WEIGHTS, options);
   return async (prompt, onText) => {
     for await (const { choices } of await model.completions.create({ ...completionRequest(job), prompt })) {
       if (choices[0]?.text) onText(choices[0].text);
