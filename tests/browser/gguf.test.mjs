@@ -114,3 +114,38 @@ browserTest('what cannot be run is refused by name', async (page, { mounts }) =>
     assert.equal(error.code, code, error.message);
   }
 });
+
+/** llama.gguf with one byte changed, `offset` bytes after a key of its metadata. */
+function withByte(key, offset, from, to, bytes = read('llama.gguf')) {
+  const at = bytes.indexOf(key) + key.length + offset;
+  assert.equal(bytes[at], from);
+  bytes[at] = to;
+  return bytes;
+}
+
+browserTest('start and end tokens are found as llama.cpp finds them', async (page, { mounts, t }) => {
+  // A value follows its type, and the first of a list also its items' type and their count.
+  // The file's own start token is the first that its template writes, so it gets another.
+  const unwritten = withByte('tokenizer.ggml.bos_token_id', 4, 1, 2);
+  mounts.edited = trickle({
+    'start.gguf': withByte('tokenizer.ggml.add_bos_token', 4, 0, 1, unwritten),
+    'end.gguf': withByte('tokenizer.ggml.token_type', 16, 3, 1),
+  });
+  // With empty kernels every draw is token 0, which is <|endoftext|>.
+  await page.evaluate(async () => (await import('/support/adapter.js')).compileNothing());
+  const chat = (source) =>
+    page.evaluate(async (source) => {
+      const model = await holdfast.loadLanguageModel(source, { cache: false });
+      return model.chat.completions.create({ messages: [{ role: 'user', content: 'Go' }], max_tokens: 3 });
+    }, source);
+
+  await t.test('add_bos_token adds the start token that the template does not write', async () => {
+    const [plain, started] = [await chat(url('llama.gguf')), await chat('/edited/start.gguf')];
+    assert.equal(started.usage.prompt_tokens, plain.usage.prompt_tokens + 1);
+  });
+
+  await t.test('an end token that is typed as a normal one ends a reply', async () => {
+    const { choices, usage } = await chat('/edited/end.gguf');
+    assert.deepEqual([choices[0].finish_reason, usage.completion_tokens], ['stop', 1]);
+  });
+});
