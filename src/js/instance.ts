@@ -4,12 +4,10 @@ import { HoldfastError, type HoldfastErrorCode } from './errors.js';
 import { type Bindings, makeGlue } from './generated/glue.js';
 import { loadSandbox } from './models/sandbox.js';
 import { TrapGuard } from './trap-guard.js';
-import { compileWasm } from './wasm-file.js';
+import { PAGE_BYTES, compileWasm, startFailure } from './wasm-file.js';
 
 /** `runtime` is the `main` module without the code that only models run. */
 export type MainModule = 'main' | 'runtime';
-
-const PAGE_BYTES = 1 << 16;
 
 /** All the state of an instance that is not running: its memory, and the JavaScript values that it refers to. */
 interface Exports extends WebAssembly.Exports {
@@ -65,8 +63,7 @@ export class Instance {
     try {
       prepare((await WebAssembly.instantiate(module, this.#glue.imports())).exports as Exports);
     } catch (cause) {
-      const code = cause instanceof RangeError ? 'out-of-memory' : 'internal';
-      throw new HoldfastError(code, `could not start Holdfast's wasm: ${String(cause)}`, { cause });
+      throw startFailure("Holdfast's wasm", cause);
     }
   }
 

@@ -3,7 +3,15 @@
 import { HoldfastError } from './errors.js';
 import { WASM_SOURCES, type WasmName, type WasmSource } from './wasm-sources.js';
 
+export const PAGE_BYTES = 1 << 16;
+
 const compiled = new Map<WasmName, Promise<WebAssembly.Module>>();
+
+/** The error for an instance that could not be made. A `RangeError` means that there was no memory for it. */
+export function startFailure(what: string, cause: unknown): HoldfastError {
+  const code = cause instanceof RangeError ? 'out-of-memory' : 'internal';
+  return new HoldfastError(code, `could not start ${what}: ${String(cause)}`, { cause });
+}
 
 /** Compiles a module once, while it arrives. After a failure the next call tries again. */
 export function compileWasm(name: WasmName): Promise<WebAssembly.Module> {

@@ -1,10 +1,8 @@
 // Runs the wasm modules of `sandboxes/`: the text engine, which every model needs, and the grammar engine, which is
 // fetched when a request first has a schema. `src/base/sandbox.rs` calls these classes.
 
-import { HoldfastError } from '../errors.js';
-import { compileWasm } from '../wasm-file.js';
+import { PAGE_BYTES, compileWasm, startFailure } from '../wasm-file.js';
 
-const PAGE_BYTES = 1 << 16;
 /** What the modules are linked with. */
 const INITIAL_BYTES = 4 << 20;
 /** How much memory is copied between two turns of the event loop. */
@@ -108,8 +106,7 @@ export async function loadSandbox(name: 'text' | 'grammar'): Promise<SandboxModu
       try {
         return new Sandbox(module, maxBytes);
       } catch (cause) {
-        const code = cause instanceof RangeError ? 'out-of-memory' : 'internal';
-        throw new HoldfastError(code, `could not start the ${name} engine: ${String(cause)}`, { cause });
+        throw startFailure(`the ${name} engine`, cause);
       }
     },
     async instantiateAfter(maxBytes, command, input) {

@@ -5,6 +5,7 @@ mod device;
 mod driver;
 mod job;
 mod kv_pool;
+pub mod mask;
 mod network;
 mod sampler;
 mod scheduler;
@@ -100,7 +101,7 @@ pub trait TokenListener {
     /// The next token, if the model has no say in it. Asking twice changes nothing.
     fn forced(&mut self) -> Result<Option<u32>>;
 
-    /// The tokens allowed next, one bit each from the low bit of the first word; missing words forbid.
+    /// The [`mask`] of the tokens that may come next.
     fn mask(&mut self) -> Result<Vec<u32>>;
 
     /// A copy of its limits as they stand, in which tokens can be tried.

@@ -4,6 +4,7 @@
 //! but is wasted if the model draws what the grammar forbids. The punctuation of JSON repeats, and so can be guessed.
 
 use crate::language::engine::Branch;
+use crate::language::engine::mask::{allowed_tokens, allows};
 
 /// The most tokens that are guessed at a time.
 const MAX_GUESSES: usize = 32;
@@ -14,10 +15,6 @@ pub struct Guess {
     pub token: u32,
     /// For the token after it.
     pub mask: Vec<u32>,
-}
-
-pub fn allows(mask: &[u32], token: u32) -> bool {
-    mask.get(token as usize / 32).is_some_and(|word| (word >> (token % 32)) & 1 == 1)
 }
 
 /// How `reply` will probably go on, from the `mask` of its next token. A failure only ends the guesses: if the reply
@@ -38,8 +35,9 @@ pub fn forecast(reply: &[u32], mask: &[u32], branch: &mut dyn Branch) -> Vec<Gue
 /// The only token that `mask` allows, or else the allowed one that followed the same two tokens before, or the same one.
 /// Where the last two such places disagree, as within values, the model is left to itself.
 fn predict(text: &[u32], mask: &[u32]) -> Option<u32> {
-    if mask.iter().map(|word| word.count_ones()).sum::<u32>() == 1 {
-        return mask.iter().zip(0..).find(|(word, _)| **word != 0).map(|(word, at)| 32 * at + word.trailing_zeros());
+    let mut allowed = allowed_tokens(mask);
+    if let (Some(only), None) = (allowed.next(), allowed.next()) {
+        return Some(only);
     }
     let (latest, earlier) = [2, 1].into_iter().find_map(|length| {
         let places = text.windows(length + 1).rev().filter(|run| text.ends_with(&run[..length]));

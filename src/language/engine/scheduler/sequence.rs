@@ -4,13 +4,14 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use super::drafter::Drafter;
-use super::forecast::{Guess, allows, forecast};
+use super::forecast::{Guess, forecast};
 use super::prefix_cache::Prefix;
 use super::state::{Extension, State};
 use super::stepper::{Layout, Stepper};
 use crate::base::Result;
 use crate::language::engine::Sampled;
 use crate::language::engine::job::Job;
+use crate::language::engine::mask::allows;
 use crate::ops::{MAX_STEP_ROWS, PAGE_TOKENS, Row};
 
 /// How far a reply with a grammar runs ahead of its masks where answers are slow: at first, and at most.

@@ -14,6 +14,7 @@ use crate::base::Result;
 use crate::base::bytes::Bytes;
 use crate::base::sandbox::Sandbox;
 use crate::language::engine::Branch;
+use crate::language::engine::mask::{allowed_tokens, place};
 
 const MAX_MEMORY_BYTES: u32 = 1 << 30;
 /// How much forced text is tokenized at a time.
@@ -86,14 +87,7 @@ impl Guide {
         };
         let guides = self.guides.clone();
         let is_longer = |other| guides.text_of(other).len() > guides.text_of(token).len();
-        Ok((count > 1 || !set_bits(self.allowed()?).any(is_longer)).then_some(token))
-    }
-
-    /// The tokens that may come next.
-    pub fn mask(&mut self) -> Result<Vec<u32>> {
-        let Some(token) = self.forced()? else { return self.allowed().map(Vec::from) };
-        let (word, bit) = place(token);
-        Ok((0..=word).map(|index| if index == word { bit } else { 0 }).collect())
+        Ok((count > 1 || !allowed_tokens(self.allowed()?).any(is_longer)).then_some(token))
     }
 
     fn allowed(&mut self) -> Result<&[u32]> {
@@ -140,7 +134,9 @@ impl Guide {
 
 impl Branch for Guide {
     fn mask(&mut self) -> Result<Vec<u32>> {
-        Self::mask(self)
+        let Some(token) = self.forced()? else { return self.allowed().map(Vec::from) };
+        let (word, bit) = place(token);
+        Ok((0..=word).map(|index| if index == word { bit } else { 0 }).collect())
     }
 
     fn advance(&mut self, token: u32) -> Result<bool> {
@@ -152,14 +148,4 @@ impl Drop for Guide {
     fn drop(&mut self) {
         let _ = self.send("end", &[]);
     }
-}
-
-/// A token's word in a mask, and its bit there.
-fn place(token: u32) -> (usize, u32) {
-    (token as usize / 32, 1 << (token % 32))
-}
-
-fn set_bits(mask: &[u32]) -> impl Iterator<Item = u32> {
-    let words = mask.iter().zip(0..).filter(|(word, _)| **word != 0);
-    words.flat_map(|(word, index)| (0..32).filter(move |bit| (word >> bit) & 1 == 1).map(move |bit| 32 * index + bit))
 }
