@@ -56,53 +56,64 @@ impl Placement<'_> {
     }
 }
 
-/// What the rows of a pass bring to [`SelfAttention::attend`].
-pub struct Queries {
-    heads: View,
-    gates: Option<View>,
-}
-
-impl Queries {
-    pub fn last_row(&self) -> Result<Self> {
-        Ok(Self { heads: self.heads.last_row()?, gates: self.gates.as_ref().map(View::last_row).transpose()? })
-    }
-}
-
 impl SelfAttention {
-    /// Normalises `x`, stores its keys and values, and returns its queries.
-    pub fn project(&self, program: &mut Program, x: &View, norm: &Norm, context: &AttentionContext) -> Result<Queries> {
-        let shape = HeadShape { kv_heads: if self.has_keys { self.shape.kv_heads } else { 0 }, ..self.shape };
+    /// Stores the keys and values of `norm(x)`, and attends with its queries, or with those of the last row alone.
+    pub fn forward(
+        &self,
+        program: &mut Program,
+        (x, norm): (&View, &Norm),
+        context: &AttentionContext,
+        only_last: bool,
+    ) -> Result<View> {
+        let (heads, linear) = (self.heads(context), self.input.linear_on(program, x, Some(norm))?);
+        let cols = heads.shape.query_cols() + 2 * heads.shape.kv_cols();
+        let placement = if only_last { context.placement.last_row()? } else { context.placement.clone() };
+        let (attention, own) =
+            (self.attention(context, placement), |all: View| if only_last { all.last_row() } else { Ok(all) });
+        // A step's matmul cannot rotate and store in the same launch as it does any of these, but its attention can.
+        let is_busy = self.head_norm.is_some() || linear.bias.is_some() || linear.weight.parts.len() > 1;
+        let is_step = !only_last && matches!(context.placement, Placement::Paged { is_chunk: false, .. });
+        let has_gates = cols < self.input.outputs();
+        if !(has_gates || is_step && is_busy) {
+            let queries = program.project_heads(x, &linear, &heads, Output::New)?;
+            return program.attention(&own(queries)?, &attention, Output::New);
+        }
+        let all = program.linear(x, &linear, Output::New)?;
+        let mixed = if is_step {
+            program.joint_attention(&all.slice_cols(0, cols)?, &heads, &attention, Output::New)?
+        } else {
+            let queries = program.split_heads(&all.slice_cols(0, cols)?, &heads, Output::New)?;
+            program.attention(&own(queries)?, &attention, Output::New)?
+        };
+        if has_gates {
+            program.gate(&mixed, &own(all.slice_cols(cols, all.cols() - cols)?)?, Output::New)
+        } else {
+            Ok(mixed)
+        }
+    }
+
+    fn heads(&self, context: &AttentionContext) -> Heads {
         let rotation = |angles: &View| Rotation { angles: angles.clone(), pairing: self.pairing, side_by_side: true };
-        let heads = Heads {
-            shape,
+        Heads {
+            shape: HeadShape { kv_heads: if self.has_keys { self.shape.kv_heads } else { 0 }, ..self.shape },
             norm: self.head_norm.clone(),
             rotation: context.angles.map(rotation),
             query_scaling: self.query_scaling,
             keys_and_values: self.has_keys.then(|| (context.keys.clone(), context.values.clone())),
             pages: if let Placement::Paged { pages, .. } = &context.placement { Some(pages.clone()) } else { None },
-        };
-        let (linear, cols) = (self.input.linear_on(program, x, Some(norm))?, shape.query_cols() + 2 * shape.kv_cols());
-        if cols == self.input.outputs() {
-            return Ok(Queries { heads: program.project_heads(x, &linear, &heads, Output::New)?, gates: None });
         }
-        let joint = program.linear(x, &linear, Output::New)?;
-        let gates = Some(joint.slice_cols(cols, joint.cols() - cols)?);
-        Ok(Queries { heads: program.split_heads(&joint.slice_cols(0, cols)?, &heads, Output::New)?, gates })
     }
 
-    /// Attends with `queries`, and applies their gates.
-    pub fn attend(&self, program: &mut Program, queries: &Queries, context: &AttentionContext) -> Result<View> {
-        let attention = Attention {
+    fn attention(&self, context: &AttentionContext, placement: Placement) -> Attention {
+        Attention {
             shape: self.shape,
             keys: context.keys.clone(),
             values: context.values.clone(),
             scale: self.scale,
-            mask: match context.placement.clone() {
+            mask: match placement {
                 Placement::Whole(ranges) => Mask::Ranges(ranges.clone()),
                 Placement::Paged { pages, is_chunk } => Mask::Paged { pages, window: self.window, is_chunk },
             },
-        };
-        let mixed = program.attention(&queries.heads, &attention, Output::New)?;
-        queries.gates.as_ref().map_or(Ok(mixed.clone()), |gates| program.gate(&mixed, gates, Output::New))
+        }
     }
 }

@@ -1,7 +1,7 @@
 //! Scaled dot-product attention with grouped heads.
 
 use super::Op;
-use super::heads::HeadShape;
+use super::heads::{HeadShape, Heads, SplitHeadsOp};
 use super::interpreter::{Interpreter, dot};
 use super::program::{Destination, Output, Program};
 use super::row_table::Pages;
@@ -62,7 +62,29 @@ pub struct AttentionOp {
     pub result: Destination,
 }
 
+/// Two ops of which the first makes the queries of the second. Nothing else reads those, so they need not be stored.
+pub struct JointAttentionOp {
+    pub split: SplitHeadsOp,
+    pub attention: AttentionOp,
+}
+
 impl Program {
+    /// [`split_heads`](Self::split_heads), and then attention to the same pages, keys and values.
+    pub fn joint_attention(
+        &mut self,
+        joint: &View,
+        heads: &Heads,
+        attention: &Attention,
+        output: Output,
+    ) -> Result<View> {
+        let queries = self.split_heads(joint, heads, Output::New)?;
+        let result = self.attention(&queries, attention, output)?;
+        if let (Some(Op::Attention(attention)), Some(Op::SplitHeads(split))) = (self.ops.pop(), self.ops.pop()) {
+            self.push(Op::JointAttention(JointAttentionOp { split, attention }));
+        }
+        Ok(result)
+    }
+
     /// `queries [rows, heads * head_dim]` to a result of the same shape.
     pub fn attention(&mut self, queries: &View, attention: &Attention, output: Output) -> Result<View> {
         self.masked_attention(queries, attention, None, output)
@@ -111,6 +133,13 @@ impl Program {
         self.push_to("attention", output, queries.shape(), |result| {
             Op::Attention(AttentionOp { queries: queries.clone(), attention: attention.clone(), score_mask, result })
         })
+    }
+}
+
+impl JointAttentionOp {
+    pub(super) fn reference(&self, host: &mut Interpreter) {
+        self.split.reference(host);
+        self.attention.reference(host);
     }
 }
 

@@ -51,6 +51,7 @@ impl Interpreter {
                 Op::Gate(op) => op.reference(self),
                 Op::Gather(op) => op.reference(self),
                 Op::GroupNorm(op) => op.reference(self),
+                Op::JointAttention(op) => op.reference(self),
                 Op::Linear(op) => op.reference(self),
                 Op::Map(op) => op.reference(self),
                 Op::Norm(op) => op.reference(self),

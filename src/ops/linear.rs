@@ -31,8 +31,9 @@ pub const MAX_STEP_ROWS: u32 = 8;
 /// How exactly a matmul has to treat its operands, and to group its sums, which are always f32.
 ///
 /// Another grouping rounds otherwise, and that now and then changes a sampled token. The last two kinds rule it out, so
-/// that a row's result depends neither on the rows beside it nor on their number. They are those of language models,
-/// and let a back end round the inputs of packed weights to 8 bits, in blocks of 32, as llama.cpp does.
+/// that a row's result depends neither on the rows beside it nor on their number. They are those of language models.
+///
+/// All kinds but the first let a back end round the inputs of packed weights to 8 bits, in blocks of 32, as llama.cpp does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Precision {
     F32,
@@ -48,7 +49,7 @@ impl Precision {
     /// Whether a matmul with `part` may round its inputs to 8 bits. The levels of IQ4 and FP8 are no small integers.
     pub fn allows_integers(self, part: &MatrixPart) -> bool {
         let WeightFormat::Packed(Packing { levels, .. }) = part.format else { return false };
-        matches!(levels, Levels::Integers | Levels::FromMinusOne) && matches!(self, Self::AsOneRow | Self::AsInChunk(_))
+        matches!(levels, Levels::Integers | Levels::FromMinusOne) && self != Self::F32
     }
 }
 

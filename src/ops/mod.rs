@@ -34,7 +34,7 @@ mod view;
 
 pub use angles::AnglesOp;
 pub use argmax::ArgmaxOp;
-pub use attention::{Attention, AttentionOp, Mask};
+pub use attention::{Attention, AttentionOp, JointAttentionOp, Mask};
 pub use batched_matmul::BatchedMatmulOp;
 pub use convolution::{PatchesOp, Resample, Window};
 pub use delta_net::{DeltaNet, DeltaNetOp, DeltaShape};
@@ -78,6 +78,7 @@ pub enum Op {
     Gate(GateOp),
     Gather(GatherOp),
     GroupNorm(GroupNormOp),
+    JointAttention(JointAttentionOp),
     Linear(LinearOp),
     Map(MapOp),
     Norm(NormOp),

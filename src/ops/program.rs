@@ -9,7 +9,7 @@ use crate::tensor::DType;
 
 /// Ops in the order in which they run. Recording one checks its operands, and touches no device.
 pub struct Program {
-    ops: Vec<Op>,
+    pub(super) ops: Vec<Op>,
     pub(super) scratch: Scratch,
     pub(super) precision: Precision,
 }

@@ -1,4 +1,6 @@
-use holdfast::ops::{Attention, HeadShape, HostMatrix, Mask, Output, PAGE_TOKENS, Program, Row};
+use holdfast::ops::{
+    Attention, HeadNorm, HeadShape, Heads, HostMatrix, Mask, Output, PAGE_TOKENS, Pairing, Program, Rotation, Row,
+};
 use holdfast::tensor::DType;
 use wasm_bindgen_test::wasm_bindgen_test;
 
@@ -57,6 +59,58 @@ async fn rows_of_several_sequences_see_their_own_keys_and_round_as_they_do_alone
                 bench.first_row(tier, shape.query_cols(), record).await
             };
             assert_eq!(first_row(&together, 8).await, first_row(&alone, 1).await, "{}", tier.0);
+        }
+    }
+    bench.finish();
+}
+
+#[wasm_bindgen_test]
+async fn one_row_prepares_its_own_heads_and_gets_what_it_gets_in_company() {
+    let mut bench = Bench::new().await;
+    // Heads, their size, the position, the window, and whether the layer has keys. The row's own key is in the third
+    // split, in the first once more beside four heads in a workgroup, and at the end of a window.
+    let cases =
+        [(4, 12, 130, None, true), (32, 8, 2050, None, true), (2, 8, 200, Some(70), true), (2, 8, 9, None, false)];
+    for (heads, head_dim, position, window, has_keys) in cases {
+        let shape = HeadShape { heads, kv_heads: 2, head_dim };
+        let table: Vec<u32> = (1..=position / PAGE_TOKENS + 1).rev().collect();
+        let mut pool = || {
+            let stored = bench.random_rows(position + u32::from(!has_keys), shape.kv_cols());
+            in_pool(&[(&stored, &table)])
+        };
+        let (pools, angles) = ([pool(), pool()], bench.random_rows(2, 4));
+        let own_shape = HeadShape { kv_heads: 2 * u32::from(has_keys), ..shape };
+        let joint = bench.input(2, shape.query_cols() + 2 * own_shape.kv_cols(), DType::F32);
+        let gains = bench.input(1, head_dim << u32::from(has_keys), DType::F32);
+        let rotation =
+            Rotation { angles: bench.dense(&angles, DType::F32), pairing: Pairing::Halves, side_by_side: true };
+        let result = bench.output(1, shape.query_cols(), DType::F32);
+        // Each run has pools of its own, so that it cannot find the row's key where another left it.
+        let operands = |bench: &mut Bench, rows: u32| {
+            let [keys, values] = pools.each_ref().map(|pool| bench.among_nans(pool, DType::F16));
+            let rows = Row::padded(&[Row { angles: 1, ..row(0, position) }], rows);
+            let pages = bench.pages(&rows, std::slice::from_ref(&table), &[0]);
+            let heads = Heads {
+                shape: own_shape,
+                norm: Some(HeadNorm { gains: gains.clone(), eps: 0.5, of_values: window.is_some() }),
+                rotation: Some(rotation.clone()),
+                query_scaling: None,
+                keys_and_values: has_keys.then(|| (keys.clone(), values.clone())),
+                pages: Some(pages.clone()),
+            };
+            let attention =
+                Attention { shape, keys, values, scale: 1.0, mask: Mask::Paged { pages, window, is_chunk: false } };
+            let joint = joint.slice_rows(0, rows.len() as u32).unwrap();
+            move |program: &mut Program, output: Output| program.joint_attention(&joint, &heads, &attention, output)
+        };
+        for tier in if heads > 8 { vec![bench.deep_tiles()] } else { bench.tiers() } {
+            let [checked, alone, together] = [1, 1, 2].map(|rows| operands(&mut bench, rows));
+            // The new key and value may be one step of f16 off.
+            let record = |program: &mut Program| checked(program, Output::Into(&result.view));
+            bench.check(&format!("{shape:?} at {position}"), &[tier], &[(&result, 1e-4)], record).await;
+            let alone = bench.first_row(tier, shape.query_cols(), |program| alone(program, Output::New)).await;
+            let together = bench.first_row(tier, shape.query_cols(), |program| together(program, Output::New)).await;
+            assert_eq!(alone, together, "{}: {shape:?}", tier.0);
         }
     }
     bench.finish();

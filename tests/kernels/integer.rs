@@ -111,3 +111,19 @@ async fn a_gated_layer_with_its_norm_gives_each_row_what_it_gets_alone() {
     check_steps(&mut bench, &tiers, &x, &linear, &[1, 3, 8]).await;
     bench.finish();
 }
+
+#[wasm_bindgen_test]
+async fn parts_of_two_types_share_a_launch() {
+    let (mut bench, tiers) = bench_and_tiers().await;
+    let cols = 512;
+    // The first part ends within a workgroup, and the third is left for a launch of its own.
+    let mut weight = random_blocks(&mut bench, BlockType::Q4K, [20, cols]).await;
+    for (blocks, rows) in [(BlockType::Q6K, 7), (BlockType::Q4K, 3)] {
+        weight.parts.extend(random_blocks(&mut bench, blocks, [rows, cols]).await.parts);
+    }
+    let size = fitting_size(&bench, &weight) / 8.0;
+    let x = inputs(&mut bench, 3, &vec![1.0; cols as usize], size);
+    let linear = Linear { bias: Some(bench.input(1, 30, DType::F32)), ..Linear::new(&weight) };
+    check_steps(&mut bench, &tiers, &x, &linear, &[1, 3]).await;
+    bench.finish();
+}

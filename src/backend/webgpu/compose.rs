@@ -5,6 +5,7 @@
 //! | `#include piece [name]` | The text of `wgsl/shared/piece.wgsl`, with `name` for `$T` |
 //! | `#if A`, `#elif !A && B`, `#else`, `#end` | Text kept by the launch's flags. A flag that the launch has not set is an error |
 //! | `#for i in N`, `#for T in a b c`, `#end` | Text repeated with 0 to N - 1, or each word, for `$i` |
+//! | `#second piece...` | Those pieces once more, with `second_` before the names that they declare, and before those constants that the launch also has so named |
 //!
 //! A `var<storage>` line gets the next binding of group 0.
 
@@ -24,17 +25,21 @@ const PIECES: &[(&str, &str)] = pieces![
     "elements",
     "epilogue",
     "gguf_blocks",
+    "head_norm",
     "head_pairs",
     "heads",
     "input",
+    "integer_sums",
     "key_range",
     "outer_product",
     "output",
     "output_bits",
+    "own_heads",
     "packed",
     "pages",
     "quantize",
     "reduce",
+    "rotation",
     "round_block",
     "rounded",
     "row_pairs",
@@ -47,6 +52,8 @@ const PIECES: &[(&str, &str)] = pieces![
     "walk",
     "weights",
 ];
+
+pub(super) const SECOND: &str = "second_";
 
 /// WGSL with no directive left.
 #[derive(Default)]
@@ -83,10 +90,12 @@ impl Composer<'_> {
                 continue;
             }
             match line.split_whitespace().collect::<Vec<_>>()[..] {
-                ["#include", piece, ref name @ ..] => {
-                    let found = PIECES.iter().find(|(known, _)| *known == piece);
-                    let (_, text) = found.ok_or_else(|| error!(Internal, "no WGSL piece is named {piece}"))?;
-                    self.expand(&text.replace("$T", name.first().unwrap_or(&"$T")))?;
+                ["#include", name, ref operand @ ..] => {
+                    self.expand(&piece(name)?.replace("$T", operand.first().unwrap_or(&"$T")))?;
+                }
+                ["#second", ref names @ ..] => {
+                    let text = names.iter().try_fold(String::new(), |text, name| Result::Ok(text + piece(name)?))?;
+                    self.expand(&self.renamed(&text))?;
                 }
                 ["#if", ..] => {
                     for (head, body) in branches(line, &mut lines)? {
@@ -118,6 +127,25 @@ impl Composer<'_> {
         Ok(())
     }
 
+    /// `text` as `#second` gives it.
+    fn renamed(&self, text: &str) -> String {
+        let is_between_names = |letter: char| !letter.is_ascii_alphanumeric() && letter != '_';
+        let declared = text.lines().filter_map(|line| {
+            let rest =
+                ["fn ", "const ", "struct ", "var<storage, read> "].iter().find_map(|word| line.strip_prefix(word));
+            rest?.split(is_between_names).next()
+        });
+        let (declared, mut renamed): (Vec<_>, _) = (declared.collect(), String::new());
+        for part in text.split_inclusive(is_between_names) {
+            let name = part.trim_end_matches(is_between_names);
+            if declared.contains(&name) || (self.constant)(&format!("{SECOND}{name}")).is_some() {
+                renamed += SECOND;
+            }
+            renamed += part;
+        }
+        renamed
+    }
+
     /// Whether every term of an `#if`, `#elif` or `#else` is true. A misspelt flag would compile another kernel.
     fn holds(&self, directive: &str) -> Result<bool> {
         directive.split_whitespace().skip(1).filter(|word| *word != "&&").try_fold(true, |holds, term| {
@@ -133,6 +161,11 @@ impl Composer<'_> {
         let count = count.ok_or_else(|| error!(Internal, "no WGSL constant is named {}", words[0]))?;
         Ok((0..count).map(|index| index.to_string()).collect())
     }
+}
+
+fn piece(name: &str) -> Result<&'static str> {
+    let found = PIECES.iter().find(|(known, _)| *known == name);
+    found.map(|(_, text)| *text).ok_or_else(|| error!(Internal, "no WGSL piece is named {name}"))
 }
 
 /// Takes the lines of the block that `head` opens, up to its `#end`.

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Write};
 
-use super::compose::compose;
+use super::compose::{SECOND, compose};
 use crate::base::Result;
 use crate::gpu::{Access, Shader};
 use crate::ops::Memory;
@@ -87,6 +87,14 @@ impl Launch {
 
     pub(super) fn constant(mut self, name: impl Into<Name>, value: u32) -> Self {
         self.variant.constants.push((name.into(), Constant::Count(value)));
+        self
+    }
+
+    /// Takes the constants of `other` for the pieces that `#second` repeats.
+    pub(super) fn second(mut self, other: Self) -> Self {
+        self.variant
+            .constants
+            .extend(other.variant.constants.iter().map(|(name, value)| (Name(SECOND, name.0), *value)));
         self
     }
 

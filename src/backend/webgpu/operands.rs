@@ -3,8 +3,8 @@
 use super::launch::{Launch, Name};
 use crate::gpu::Capabilities;
 use crate::ops::{
-    Activation, Destination, HeadShape, Levels, MAX_AXES, Matrix, MatrixPart, Memory, PAGE_TOKENS, Packing, Pages,
-    RowOffset, RowTable, Scales, Strided, View, WeightFormat,
+    Activation, Destination, HeadShape, Heads, Levels, MAX_AXES, Matrix, MatrixPart, Memory, PAGE_TOKENS, Packing,
+    Pages, Pairing, RowOffset, RowTable, Scales, Strided, View, WeightFormat,
 };
 use crate::runtime::Tensor;
 use crate::tensor::DType;
@@ -98,6 +98,25 @@ impl Launch {
 
     pub(super) fn head_shape(self, shape: HeadShape) -> Self {
         self.constant("HEADS", shape.heads).constant("KV_HEADS", shape.kv_heads).constant("HEAD_DIM", shape.head_dim)
+    }
+
+    /// For `#include head_pairs` and `#include rotation`.
+    pub(super) fn rotation(self, heads: &Heads) -> Self {
+        let rotation = heads.rotation.as_ref();
+        self.constant("ROTARY_DIM", rotation.map_or(0, |rotation| rotation.angles.cols()))
+            .flag("ROTATE_HALVES", rotation.is_some_and(|rotation| rotation.pairing == Pairing::Halves))
+            .optional("ROTATES", rotation, |launch, rotation| launch.view("angles", &rotation.angles))
+            .optional("SCALES_QUERIES", heads.query_scaling, |launch, scaling| {
+                launch.float("scaling_rate", scaling.rate).param("scaling_period", scaling.period)
+            })
+    }
+
+    /// For `#include head_norm`.
+    pub(super) fn head_norm(self, heads: &Heads) -> Self {
+        self.optional("HEAD_NORM", heads.norm.as_ref(), |launch, norm| {
+            (launch.view("gain", &norm.gains).float("eps", norm.eps).flag("VALUE_NORM", norm.of_values))
+                .constant("NORM_LOADS", if heads.shape.head_dim.is_multiple_of(64) { 16 } else { 1 })
+        })
     }
 
     /// For `#include activation`.

@@ -36,11 +36,7 @@ impl Mixer {
                 if x.rows() < context.placement.rows() {
                     context.placement = context.placement.last_row()?;
                 }
-                let mut queries = attention.project(program, x, norm, &context)?;
-                if only_last {
-                    (queries, context.placement) = (queries.last_row()?, context.placement.last_row()?);
-                }
-                return attention.attend(program, &queries, &context);
+                return attention.forward(program, (x, norm), &context, only_last);
             }
             Self::ShortConv { input, taps, bias } => {
                 let joint = input.forward_normed(program, x, Some(norm), Output::New)?;

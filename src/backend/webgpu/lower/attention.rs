@@ -4,7 +4,8 @@
 use super::Lowered;
 use crate::backend::webgpu::launch::{Launch, kernel};
 use crate::base::Result;
-use crate::ops::{Attention, AttentionOp, HeadShape, Mask, PAGE_TOKENS};
+use crate::ops::{Attention, AttentionOp, HeadShape, JointAttentionOp, Mask, PAGE_TOKENS, SplitHeadsOp, View};
+use crate::tensor::DType;
 
 const DECODE_THREADS: u32 = 256;
 const BUSY_DECODE_WORKGROUPS: u32 = 256;
@@ -17,7 +18,7 @@ const FLASH_TILE: u32 = PAGE_TOKENS;
 
 impl Lowered {
     pub(super) fn attention(&mut self, op: &AttentionOp) -> Result<()> {
-        let (launch, rows) = (operands(op), op.queries.rows());
+        let (launch, rows) = (operands(op, &op.queries).flag("JOINT", false).flag("KEYS", false), op.queries.rows());
         let HeadShape { heads, head_dim, .. } = op.attention.shape;
         let is_mixed = matches!(op.attention.mask, Mask::Paged { is_chunk: false, .. });
         let launch = if self.capabilities.software || (is_mixed && head_dim > MAX_DECODE_HEAD_DIM) {
@@ -33,6 +34,20 @@ impl Lowered {
         };
         self.push(launch.result(&op.result));
         Ok(())
+    }
+
+    /// Several rows may read each other's keys, which must then be stored by a launch before.
+    pub(super) fn joint_attention(&mut self, JointAttentionOp { split, attention }: &JointAttentionOp) -> Result<()> {
+        let (SplitHeadsOp { joint, heads, .. }, Attention { shape, keys, values, .. }) = (split, &attention.attention);
+        let is_aligned_f16 =
+            |view: &View| view.dtype() == DType::F16 && (view.offset() | view.stride()).is_multiple_of(4);
+        let fits = shape.head_dim <= MAX_DECODE_HEAD_DIM && shape.head_dim.is_multiple_of(4) && heads.pages.is_some();
+        if joint.rows() > 1 || self.capabilities.software || !(fits && is_aligned_f16(keys) && is_aligned_f16(values)) {
+            self.split_heads(split);
+            return self.attention(attention);
+        }
+        let launch = operands(attention, joint).rotation(heads).head_norm(heads);
+        self.decode_attention(launch.flag("JOINT", true).flag("KEYS", heads.keys_and_values.is_some()), attention)
     }
 
     /// One row has too few heads to fill a GPU, so the keys are split among workgroups too, and a second launch merges
@@ -88,8 +103,8 @@ fn most_keys(Attention { keys, mask, .. }: &Attention) -> u32 {
 }
 
 /// For `#include attention`.
-fn operands(op: &AttentionOp) -> Launch {
-    let (queries, Attention { shape, keys, values, scale, .. }) = (&op.queries, &op.attention);
+fn operands(op: &AttentionOp, queries: &View) -> Launch {
+    let Attention { shape, keys, values, scale, .. } = &op.attention;
     let whole = shape.head_dim.is_multiple_of(4);
     (key_range(op).input("queries", queries, whole).input("keys", keys, whole).input("values", values, whole))
         .optional("MASKED", op.score_mask.as_ref(), |launch, mask| {
@@ -98,7 +113,7 @@ fn operands(op: &AttentionOp) -> Launch {
             steps.fold(launch, |launch, (name, stride)| launch.param(name, stride))
         })
         .float("scale", scale * std::f32::consts::LOG2_E)
-        .costing([queries.rows(), keys.rows().min(most_keys(&op.attention)), 2 * queries.cols()])
+        .costing([queries.rows(), keys.rows().min(most_keys(&op.attention)), 2 * shape.query_cols()])
 }
 
 /// For `#include key_range`.

@@ -3,7 +3,7 @@
 use super::Lowered;
 use crate::backend::webgpu::launch::{Launch, kernel};
 use crate::base::Result;
-use crate::ops::{Activation, AnglesOp, Destination, Heads, Linear, LinearOp, Pairing, ProjectHeadsOp, SplitHeadsOp};
+use crate::ops::{Activation, AnglesOp, Destination, Heads, Linear, LinearOp, ProjectHeadsOp, SplitHeadsOp};
 
 impl Lowered {
     pub(super) fn angles(&mut self, AnglesOp { position, turns, result }: &AnglesOp) {
@@ -13,14 +13,12 @@ impl Lowered {
     }
 
     pub(super) fn split_heads(&mut self, SplitHeadsOp { joint, heads, queries }: &SplitHeadsOp) {
-        let launch = self
-            .reducing(operands(heads, queries).running(kernel!("split_heads")), heads.shape.head_dim / 4)
-            .view("x", joint)
-            .optional("HEAD_NORM", heads.norm.as_ref(), |launch, norm| {
-                launch.view("gain", &norm.gains).float("eps", norm.eps).flag("VALUE_NORM", norm.of_values)
-            })
+        let (shape, lanes) = (heads.shape, if self.capabilities.software { 1 } else { 32 });
+        let launch = (operands(heads, queries).running(kernel!("split_heads")).head_norm(heads))
+            .input("x", joint, shape.head_dim.is_multiple_of(4))
+            .constant("LANES", lanes)
             .param("rows", joint.rows())
-            .flat_grid(joint.rows() * (heads.shape.heads + 2 * heads.shape.kv_heads));
+            .threads(joint.rows() * (shape.heads + 2 * shape.kv_heads) * lanes);
         self.push(launch);
     }
 
@@ -42,26 +40,19 @@ impl Lowered {
         let is_crowded = linear.bias.is_some() && heads.rotation.is_some() && heads.keys_and_values.is_some();
         if let Some(norm) = linear.norm.as_ref().filter(|_| is_crowded) {
             let normed = self.normed(x, norm)?;
-            return self.matmuls(&normed, &Linear { norm: None, ..linear.clone() }, *precision, epilogue);
+            return self.matmuls(&normed, &Linear { norm: None, ..linear.clone() }, *precision, epilogue, false);
         }
-        self.matmuls(x, linear, *precision, epilogue)
+        self.matmuls(x, linear, *precision, epilogue, false)
     }
 }
 
 /// For `#include head_pairs` and `#include heads`.
 fn operands(heads: &Heads, queries: &Destination) -> Launch {
-    let rotation = heads.rotation.as_ref();
-    (Launch::default().head_shape(heads.shape))
-        .constant("ROTARY_DIM", rotation.map_or(0, |rotation| rotation.angles.cols()))
-        .flag("ROTATE_HALVES", rotation.is_some_and(|rotation| rotation.pairing == Pairing::Halves))
-        .flag("SIDE_BY_SIDE", rotation.is_some_and(|rotation| rotation.side_by_side))
-        .optional("SCALES_QUERIES", heads.query_scaling, |launch, scaling| {
-            launch.float("scaling_rate", scaling.rate).param("scaling_period", scaling.period)
-        })
+    (Launch::default().head_shape(heads.shape).rotation(heads))
+        .flag("SIDE_BY_SIDE", heads.rotation.as_ref().is_some_and(|rotation| rotation.side_by_side))
         .destination("queries", queries, false)
         .optional("KEYS", heads.keys_and_values.as_ref(), |launch, (keys, values)| {
             launch.output("keys", keys).output("values", values)
         })
-        .optional("ROTATES", rotation, |launch, rotation| launch.view("angles", &rotation.angles))
         .pages(heads.pages.as_ref())
 }

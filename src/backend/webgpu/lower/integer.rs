@@ -59,6 +59,11 @@ impl Lowered {
         let bytes = |least: u32| 4 * BLOCK_WORDS * cols / Packing::BLOCK + 32 * STAGED_THREADS / least.max(1);
         let is_staged = rows == 1 && subgroups.is_some_and(|(least, _)| bytes(least) <= workgroup_bytes);
         let launch = matmul.without_inputs().running(kernel!("matvec_integer")).flag("STAGED", is_staged);
+        let launch = launch.optional("MIXED", matmul.second, |launch, second| {
+            (launch.second(Launch::default().weights(matmul.weight, second)))
+                .tensor("second_weights", &second.tensor)
+                .param("first_rows", matmul.part.rows)
+        });
         let (launch, teams) = if is_staged {
             (inputs.operands(launch), STAGED_THREADS / lanes)
         } else {

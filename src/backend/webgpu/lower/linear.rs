@@ -6,21 +6,29 @@ use super::matmul::Matmul;
 use crate::backend::webgpu::launch::Launch;
 use crate::base::Result;
 use crate::ensure;
-use crate::ops::{Linear, LinearOp, MAX_STEP_ROWS, Norm, NormOp, Precision, View};
+use crate::ops::{Linear, LinearOp, MAX_STEP_ROWS, MatrixPart, Norm, NormOp, Precision, View};
 
 impl Lowered {
     pub(super) fn linear(&mut self, LinearOp { x, linear, precision, result }: &LinearOp) -> Result<()> {
         let epilogue = (Launch::default().flag("TO_HEADS", false).activation(linear.activation))
             .optional("SCALED", linear.scales.as_ref(), |launch, scales| launch.by_row("scales", scales))
             .result(result);
-        self.matmuls(x, linear, *precision, epilogue)
+        self.matmuls(x, linear, *precision, epilogue, true)
     }
 
-    /// Multiplies `x` by each part of the weight. `epilogue` binds where the sums go.
+    /// Multiplies `x` by each part of the weight. `epilogue` binds where the sums go, and `has_room` says that it leaves
+    /// a binding for a second part.
     ///
     /// The kernels that read whole rows of `x` apply a plain RMS norm on the way. The tiled ones see only some columns
     /// at a time, so for them the norm is a launch of its own.
-    pub(super) fn matmuls(&mut self, x: &View, linear: &Linear, precision: Precision, epilogue: Launch) -> Result<()> {
+    pub(super) fn matmuls(
+        &mut self,
+        x: &View,
+        linear: &Linear,
+        precision: Precision,
+        epilogue: Launch,
+        has_room: bool,
+    ) -> Result<()> {
         let (weight, rows) = (&linear.weight, x.rows());
         let is_allowed = precision != Precision::AsOneRow || rows <= MAX_STEP_ROWS;
         ensure!(is_allowed, Internal, "expected a step of at most {MAX_STEP_ROWS} rows, found {rows}");
@@ -38,11 +46,18 @@ impl Lowered {
 
         let mut inputs = Rounding { x, norm: fused, rounded: None };
         let split_as = if let Precision::AsInChunk(chunk) = precision { chunk } else { rows };
-        for (first, part) in weight.placed_parts() {
-            let epilogue = epilogue.clone().param("first", first).param("weight_rows", part.rows);
-            let matmul = Matmul { x, weight, part, epilogue };
+        let has_integers = self.capabilities.integer_dots;
+        let in_integers = |part: &MatrixPart| has_integers && precision.allows_integers(part);
+        let mut parts = weight.placed_parts().peekable();
+        while let Some((first, part)) = parts.next() {
+            // A team of a matvec has four rows, which must be of one part.
+            let takes_second = has_room && !tiled && !weight.gated && in_integers(part) && part.rows.is_multiple_of(4);
+            let second = parts.next_if(|(_, next)| takes_second && next.format != part.format && in_integers(next));
+            let mut matmul =
+                Matmul { x, weight, part, second: second.map(|(_, part)| part), epilogue: Launch::default() };
+            matmul.epilogue = epilogue.clone().param("first", first).param("weight_rows", matmul.size()[1]);
             let on_matrices = precision != Precision::F32 && self.suits_subgroup_matrices(&matmul);
-            match (tiled, self.capabilities.integer_dots && precision.allows_integers(part)) {
+            match (tiled, in_integers(part)) {
                 (false, false) => self.row_by_row(&matmul, fused),
                 (false, true) => self.integer_matvec(&matmul, &mut inputs)?,
                 _ if on_matrices => self.on_subgroup_matrices(&matmul)?,

@@ -25,6 +25,8 @@ pub(super) struct Matmul<'a> {
     pub x: &'a View,
     pub weight: &'a Matrix,
     pub part: &'a MatrixPart,
+    /// The part after it, if the one launch takes both.
+    pub second: Option<&'a MatrixPart>,
     /// The operands of `epilogue.wgsl`.
     pub epilogue: Launch,
 }
@@ -45,7 +47,7 @@ impl Partials {
 
 impl Matmul<'_> {
     pub fn size(&self) -> [u32; 3] {
-        [self.x.rows(), self.part.rows, self.weight.cols]
+        [self.x.rows(), self.part.rows + self.second.map_or(0, |part| part.rows), self.weight.cols]
     }
 
     pub fn reads_whole_octets(&self) -> bool {
@@ -90,7 +92,8 @@ impl Lowered {
     /// The threads that share four packed rows. Fewer spend less on adding up their sums, but need more rows to fill a
     /// GPU. A subgroup is never left partly empty.
     pub(super) fn packed_lanes(&self, matmul: &Matmul) -> u32 {
-        let lanes = match (matmul.part.rows, matmul.weight.cols) {
+        let [_, outputs, cols] = matmul.size();
+        let lanes = match (outputs, cols) {
             (8192.., _) => 32,
             (..=4096, 4096..) => 128,
             _ => 64,

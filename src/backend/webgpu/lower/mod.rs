@@ -59,6 +59,7 @@ impl Lowered {
             Op::Gate(op) => self.gate(op),
             Op::Gather(op) => self.gather(op),
             Op::GroupNorm(op) => self.group_norm(op)?,
+            Op::JointAttention(op) => self.joint_attention(op)?,
             Op::Linear(op) => self.linear(op)?,
             Op::Map(op) => self.map(op),
             Op::Norm(op) => self.norm(op),

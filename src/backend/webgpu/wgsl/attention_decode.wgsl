@@ -17,6 +17,10 @@ var<workgroup> weights: array<vec4f, PAGE>;
 // The parts of the scores, and in the end the shares of each head's sums.
 var<workgroup> shares: array<vec4f, BUNDLE * THREADS>;
 
+#if JOINT
+#include own_heads
+#end
+
 #if SPLIT
 fn store_partial(row: u32, head: u32, split: u32, dim: u32, sum: vec4f, highest: f32, mass: f32) {
   let partial = (row * HEADS + head) * params.splits + split;
@@ -35,19 +39,26 @@ fn main(@builtin(workgroup_id) group: vec3u, invocation: Invocation) {
   let quad = thread % QUADS;
   let sharer = thread / QUADS;
 
+#if !JOINT
   // Every thread loads queries, so that no branch keeps those loads from overlapping the ones of the row and its pages.
 #for h in BUNDLE
   let query$h = queries_quad(row, first_head + $h, quad * 4) * params.scale;
+#end
 #end
   let slot = slot_of(row);
   let range = key_range(row);
   let start = first_tile(range) + group.y * PAGE;
   var next_page = run_start(slot, start);
+#if JOINT
+  prepare_heads(first_head, (range.y - 1 - first_tile(range)) / PAGE % params.splits == group.y, thread);
+  storageBarrier();
+#else
   if thread < QUADS {
 #for h in BUNDLE
     query_quads[$h * QUADS + thread] = query$h;
 #end
   }
+#end
 #if SPLIT
   if start >= range.y {
     for (var task = thread; task < BUNDLE * QUADS; task += THREADS) {

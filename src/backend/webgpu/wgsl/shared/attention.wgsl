@@ -2,8 +2,24 @@
 // which `params.scale` includes.
 
 #include input queries
+#if KEYS
+// The kernel also writes these, which are aligned and in f16.
+#for T in keys values
+var<storage, read_write> $T: array<vec2u>;
+
+fn $T_index(row: u32, col: u32) -> u32 {
+  return params.$T_offset / 4 + row * (params.$T_stride / 4) + col / 4;
+}
+
+fn $T_load(row: u32, col: u32, end: u32) -> vec4f {
+  let stored = $T[$T_index(row, col)];
+  return vec4f(unpack2x16float(stored.x), unpack2x16float(stored.y));
+}
+#end
+#else
 #include input keys
 #include input values
+#end
 #include key_range
 
 const HIDDEN = -1e30f;

@@ -32,7 +32,7 @@ fn finish_pair(row: u32, pair: u32, products: vec2f) {
   sums += vec2f(bias_at(cols.x), bias_at(cols.y));
 #end
 #if TO_HEADS
-  store_head_pair(row, params.first / 2 + pair, sums);
+  store_head_pair(row, params.first / 2 + pair, sums, 1);
 #elif GATED
   store_output(row, params.first + pair, activate(sums.x) * sums.y);
 #else
