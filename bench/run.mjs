@@ -30,6 +30,7 @@ or a plain checkpoint, which only Holdfast reads. The default is ${DEFAULT_MODEL
   --reload              at the end, also time a second load by Holdfast
   --profile             after the timed runs, time each of Holdfast's kernels in one more
   --ceilings            first measure what the adapter allows any page; alone, only that
+  --load-ceilings       also time fetching each model's weights to the GPU, and reading them from storage, with no runtime
   --dist FOLDER         time this build instead of building one`;
 
 const { values: flags, positionals } = parseArgs({
@@ -50,6 +51,7 @@ const { values: flags, positionals } = parseArgs({
     reload: { type: 'boolean' },
     profile: { type: 'boolean' },
     ceilings: { type: 'boolean' },
+    'load-ceilings': { type: 'boolean' },
     dist: { type: 'string' },
     help: { type: 'boolean' },
   },
@@ -91,6 +93,7 @@ async function race(folder, { format, files }, settings) {
     process.exitCode = 1;
     return { error: error.message };
   });
+  if (flags['load-ceilings']) Object.assign(result, await measureInPage('load-ceilings.js', job, mounts));
   console.log(JSON.stringify({ model: path.basename(folder), format, ...result, ...settings }));
 }
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors.torch import save_file
-from transformers import LlamaConfig
+from safetensors.torch import load_file, save_file
+from transformers import AutoModelForCausalLM, Gemma3TextConfig, LlamaConfig
 
 FIELDS = (
     "hidden_size",
@@ -24,31 +24,16 @@ SHAPES = {
     "llama-3.2-1b": (2048, 8192, 16, 32, 8, 128256, True),
     "llama-4b": (3072, 9216, 32, 24, 8, 128256, True),
     "llama-3.1-8b": (4096, 14336, 32, 32, 8, 128256, False),
+    "gemma-3-1b": (1152, 6912, 26, 4, 1, 262144, True),
 }
 SHARD_BYTES = 4_000_000_000
 
 
 def tensor_shapes(config: Any) -> Iterator[tuple[str, tuple[int, ...]]]:
-    hidden, inner = config.hidden_size, config.intermediate_size
-    keys = config.num_key_value_heads * config.head_dim
-    layer = {
-        "input_layernorm": (hidden,),
-        "self_attn.q_proj": (hidden, hidden),
-        "self_attn.k_proj": (keys, hidden),
-        "self_attn.v_proj": (keys, hidden),
-        "self_attn.o_proj": (hidden, hidden),
-        "post_attention_layernorm": (hidden,),
-        "mlp.gate_proj": (inner, hidden),
-        "mlp.up_proj": (inner, hidden),
-        "mlp.down_proj": (hidden, inner),
-    }
-    yield "model.embed_tokens.weight", (config.vocab_size, hidden)
-    for index in range(config.num_hidden_layers):
-        for name, shape in layer.items():
-            yield f"model.layers.{index}.{name}.weight", shape
-    yield "model.norm.weight", (hidden,)
-    if not config.tie_word_embeddings:
-        yield "lm_head.weight", (config.vocab_size, hidden)
+    with torch.device("meta"):
+        model = AutoModelForCausalLM.from_config(config)
+    for name, parameter in model.named_parameters():
+        yield name, tuple(parameter.shape)
 
 
 def random_shards(config: Any) -> Iterator[dict[str, torch.Tensor]]:
@@ -84,8 +69,11 @@ def write_weights(out: Path, config: Any) -> None:
 
 def write_random(out: Path, tokenizer_folder: Path, shape: str) -> None:
     sizes = dict(zip(FIELDS, SHAPES[shape], strict=True))
-    config = LlamaConfig(**sizes, max_position_embeddings=8192, bos_token_id=1, eos_token_id=2, rms_norm_eps=1e-5)
-    config.architectures = ["LlamaForCausalLM"]
+    sizes |= {"max_position_embeddings": 8192, "bos_token_id": 1, "eos_token_id": 2}
+    if shape.startswith("gemma"):
+        config = Gemma3TextConfig(**sizes, sliding_window=512, architectures=["Gemma3ForCausalLM"])
+    else:
+        config = LlamaConfig(**sizes, rms_norm_eps=1e-5, architectures=["LlamaForCausalLM"])
     config.dtype = torch.bfloat16
     config.save_pretrained(out)
     (out / "generation_config.json").write_text(json.dumps({"bos_token_id": 1, "eos_token_id": 2}))
@@ -103,3 +91,15 @@ def copy_checkpoint(out: Path, source: Path) -> None:
         shutil.copyfile(file, out / file.name)
     # The converters read fields that older configs leave to their defaults.
     LlamaConfig.from_pretrained(source).save_pretrained(out)
+
+
+def widen(out: Path, parameters: float) -> None:
+    """Pads a Llama's MLPs with zeros. It then writes the text of its trained weights, at the pace of a larger model."""
+    config, tensors = LlamaConfig.from_pretrained(out), load_file(out / "model.safetensors")
+    missing = parameters - sum(tensor.numel() for tensor in tensors.values())
+    added = 256 * round(missing / (256 * 3 * config.hidden_size * config.num_hidden_layers))
+    for name in [name for name in tensors if ".mlp." in name]:
+        tensors[name] = torch.nn.functional.pad(tensors[name], (0, added) if "down_proj" in name else (0, 0, 0, added))
+    config.intermediate_size += added
+    config.save_pretrained(out)
+    save_file(tensors, out / "model.safetensors", metadata={"format": "pt"})

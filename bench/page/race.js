@@ -51,6 +51,7 @@ export async function measure(job) {
     loadMs,
     cachedLoadMs,
     coldFirstTokenMs: Math.round(cold.firstMs),
+    warmFirstTokenMs: Math.round(median(warm.map((run) => run.firstMs))),
     chunks: cold.chunks,
     sample: cold.text.slice(0, 40),
     kernels,
