@@ -26,6 +26,11 @@ impl<'a> Fields<'a> {
         self.optional(key, "an object", |json| json.is_object().then(|| self.beside(json)))
     }
 
+    /// For a section whose fields all have defaults.
+    pub fn section_or_empty(&self, key: &str) -> Result<Self> {
+        Ok(self.section(key)?.unwrap_or_else(|| self.beside(&Value::Null)))
+    }
+
     pub fn size(&self, key: &str) -> Result<u32> {
         self.optional_size(key)?.ok_or_else(|| self.invalid(key, "a positive integer"))
     }

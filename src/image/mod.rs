@@ -8,6 +8,7 @@ mod model;
 mod preview;
 mod prompt;
 mod reference;
+mod rehearsal;
 mod request;
 mod schedule;
 mod session;

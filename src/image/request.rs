@@ -8,9 +8,9 @@ use crate::ensure;
 use crate::media::Size;
 
 const MAX_SIDE: u32 = 2048;
-const DEFAULT_SIDE: u32 = 1024;
+pub(super) const DEFAULT_SIDE: u32 = 1024;
 const MAX_STEPS: u32 = 1000;
-const MAX_TEXT_TOKENS: u32 = 512;
+pub(super) const MAX_TEXT_TOKENS: u32 = 512;
 const DEFAULT_STRENGTH: f64 = 0.8;
 /// The last integer that JavaScript holds exactly.
 const MAX_SEED: i128 = (1 << 53) - 1;

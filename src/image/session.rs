@@ -11,6 +11,7 @@ use super::job::ImageJob;
 use super::latents::Patching;
 use super::preview::{PROBE, Previewer};
 use super::prompt::PromptTokens;
+use super::rehearsal::rehearse;
 use super::spec::ImageSpec;
 use crate::backend::{Executor, Pace, Planner};
 use crate::base::{Code, Result};
@@ -61,6 +62,14 @@ impl Session for ImageSession {
     /// Loads the VAE. The other networks are loaded when they are needed.
     async fn load(runtime: &Runtime, spec: &Rc<ImageSpec>, progress: &Progress) -> Result<Self> {
         let [of_vae, ..] = spec.share_progress(progress)?;
+        let record = |program: &mut Program| {
+            // A size that this device cannot make is for the request that asks for it to refuse.
+            _ = rehearse(runtime, spec, program);
+            Ok(())
+        };
+        let planner = Planner::<()>::new(runtime)?;
+        planner.calibrate(record).await?;
+        planner.compile_in_background(record).await;
         let vae = spec.load_vae(runtime, &of_vae).await?;
         Ok(Self {
             runtime: runtime.clone(),

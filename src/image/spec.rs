@@ -113,18 +113,30 @@ impl ImageSpec {
         budget::check(runtime, &self.text_tensors, quantize, vae, &|weights| self.text_encoder(weights).map(drop))
     }
 
+    /// For the VAE, the transformer and the text encoder.
+    pub(super) fn loaders(&self, runtime: &Runtime) -> Result<[WeightLoader; 3]> {
+        let loader =
+            |tensors, quantize| WeightLoader::new(runtime, tensors).map(|weights| weights.quantizing(quantize));
+        Ok([
+            loader(&self.vae_tensors, None)?,
+            loader(&self.transformer_tensors, self.quantize)?,
+            loader(&self.text_tensors, self.quantize)?,
+        ])
+    }
+
     pub(super) async fn load_text_encoder(&self, runtime: &Runtime, progress: &Progress) -> Result<TextEncoder> {
-        let weights = WeightLoader::new(runtime, &self.text_tensors)?.quantizing(self.quantize);
+        let [.., weights] = self.loaders(runtime)?;
         load(weights, |weights| self.text_encoder(weights), progress).await
     }
 
     pub(super) async fn load_transformer(&self, runtime: &Runtime, progress: &Progress) -> Result<Transformer> {
-        let weights = WeightLoader::new(runtime, &self.transformer_tensors)?.quantizing(self.quantize);
+        let [_, weights, _] = self.loaders(runtime)?;
         load(weights, |weights| self.transformer(weights), progress).await
     }
 
     pub(super) async fn load_vae(&self, runtime: &Runtime, progress: &Progress) -> Result<Vae> {
-        load(WeightLoader::new(runtime, &self.vae_tensors)?, |weights| self.vae(weights), progress).await
+        let [weights, ..] = self.loaders(runtime)?;
+        load(weights, |weights| self.vae(weights), progress).await
     }
 
     /// `base` with these LoRAs, each with its scale. The two share their weights.
@@ -154,15 +166,15 @@ impl ImageSpec {
         Checkpoint::load_all(loras.iter().enumerate().map(wanted).collect(), build).await
     }
 
-    fn text_encoder(&self, weights: &mut WeightLoader) -> Result<TextEncoder> {
+    pub(super) fn text_encoder(&self, weights: &mut WeightLoader) -> Result<TextEncoder> {
         TextEncoder::new(&self.text, weights).map_err(|error| error.context(self.text_label))
     }
 
-    fn transformer(&self, weights: &mut WeightLoader) -> Result<Transformer> {
+    pub(super) fn transformer(&self, weights: &mut WeightLoader) -> Result<Transformer> {
         Transformer::new(&self.transformer, weights).map_err(|error| error.context("transformer"))
     }
 
-    fn vae(&self, weights: &mut WeightLoader) -> Result<Vae> {
+    pub(super) fn vae(&self, weights: &mut WeightLoader) -> Result<Vae> {
         Vae::new(&self.vae, weights).map_err(|error| error.context("vae"))
     }
 }

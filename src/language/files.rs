@@ -11,7 +11,6 @@ use crate::error;
 use crate::models::decoder::{DecoderConfig, read_gguf};
 use crate::source::{Checkpoint, GgufHeader, Part, TensorIndex};
 use crate::text::{GgufText, TokenizerFile, load_engine};
-use crate::vision::Processor;
 
 const CONFIG: &str = "config.json";
 const OLDER_TEMPLATE: &str = "chat_template.json";
@@ -20,8 +19,6 @@ pub struct LanguageFiles {
     pub config: DecoderConfig,
     pub tensors: TensorIndex,
     pub text: TextSource,
-    /// In a model that sees.
-    pub processor: Option<Processor>,
 }
 
 /// Where the tokenizer and the chat template are.
@@ -35,25 +32,19 @@ impl LanguageFiles {
     /// Reads the config and the headers alone.
     pub async fn read(checkpoint: &Checkpoint) -> Result<Self> {
         // The config comes first, since it tells best what is wrong with a checkpoint of another kind.
-        let (mut from_json, mut processor) = (None, None);
+        let mut from_json = None;
         if checkpoint.gguf_file().is_none() {
             let bytes = checkpoint.read(CONFIG).await?;
             let json: Value = json::parse(CONFIG, &bytes)?;
             let config = DecoderConfig::read(&Fields::of_file(CONFIG, &json))?;
-            if Processor::exists_for(&json) {
-                processor =
-                    Some(Processor::read(checkpoint, &Fields::of_file(CONFIG, &json), config.hidden_size).await?);
-            }
             from_json = Some((config, bytes));
         }
         match (checkpoint.tensors(Part::MODEL).await?, from_json) {
             ((tensors, Some(gguf)), _) => {
                 let (config, tensors) = read_gguf(&gguf, tensors).await?;
-                Ok(Self { config, tensors, text: TextSource::Embedded(gguf), processor })
+                Ok(Self { config, tensors, text: TextSource::Embedded(gguf) })
             }
-            ((tensors, None), Some((config, bytes))) => {
-                Ok(Self { config, tensors, text: TextSource::Files(bytes), processor })
-            }
+            ((tensors, None), Some((config, bytes))) => Ok(Self { config, tensors, text: TextSource::Files(bytes) }),
             ((_, None), None) => Err(error!(Internal, "a GGUF file was read without its metadata")),
         }
     }
@@ -97,9 +88,9 @@ async fn read_files(checkpoint: &Checkpoint, config: &[u8]) -> Result<ModelText>
     )?;
     // Before there were `.jinja` files, a processor kept its template in one of its own.
     let mut older = Value::Null;
-    if template.is_none() && Processor::exists_for(&json::parse(CONFIG, config)?) {
-        older =
-            json::parse(OLDER_TEMPLATE, checkpoint.read_optional(OLDER_TEMPLATE).await?.as_deref().unwrap_or(b"{}"))?;
+    let model: Value = json::parse(CONFIG, config)?;
+    if template.is_none() && matches!(model["model_type"].as_str(), Some("idefics3" | "smolvlm")) {
+        older = checkpoint.read_json(OLDER_TEMPLATE).await?;
     }
     ModelText::from_files(
         &tokenizer.engine,

@@ -3,11 +3,12 @@
 use std::rc::Rc;
 
 use futures::future::OptionFuture;
-use futures::try_join;
+use futures::{TryFutureExt, try_join};
 
 use super::engine::{Driver, LanguageSpec, MIN_CACHED_TOKENS, StatePool};
 use super::files::LanguageFiles;
 use super::model::LanguageModel;
+use super::model_text::ModelText;
 use crate::backend::Executor;
 use crate::base::Result;
 use crate::base::js_host::warn;
@@ -17,7 +18,7 @@ use crate::ops::{PAGE_TOKENS, Packing};
 use crate::runtime::Runtime;
 use crate::serve::{Lease, LoadSettings, ModelInfo, Resident};
 use crate::source::{Checkpoint, Progress};
-use crate::vision::Vision;
+use crate::vision::{Gallery, Vision};
 use crate::weights::{Adapter, Quantize, WeightLoader, budget};
 
 const DEFAULT_PARALLEL: u32 = 8;
@@ -33,21 +34,22 @@ impl LanguageModel<Driver> {
     pub async fn load(checkpoint: &Checkpoint, runtime: Lease, settings: &LoadSettings) -> Result<Self> {
         let adapter = OptionFuture::from(settings.companions.get("adapter").map(Adapter::read)).await.transpose()?;
         let max_tensor_bytes = Executor::of(&runtime)?.max_tensor_bytes();
-        let LanguageFiles { config, tensors, text, processor } = LanguageFiles::read(checkpoint).await?;
-        let vision = processor.map(|processor| Vision::new(&runtime, processor, tensors.clone()));
-        let vision = OptionFuture::from(vision).await.transpose()?;
+        let LanguageFiles { config, tensors, text } = LanguageFiles::read(checkpoint).await?;
         let context_length = context_length(&config, max_tensor_bytes, settings.context_length)?;
         let (parallel, speculate) = (settings.parallel.unwrap_or(DEFAULT_PARALLEL), settings.speculate.unwrap_or(true));
-        let (quantize, gallery) = (settings.quantize, vision.as_ref().map(|vision| vision.gallery.clone()));
+        let (quantize, gallery) = (settings.quantize, Rc::new(Gallery::new(config.hidden_size)));
         let spec = LanguageSpec { config, tensors, adapter, context_length, quantize, parallel, speculate, gallery };
-        let spec = Rc::new(within_budget(&runtime, spec)?);
-        let (resident, text) = try_join!(Resident::load(runtime, spec, &settings.progress), text.read(checkpoint))?;
+        let (spec, shared) = (Rc::new(within_budget(&runtime, spec)?), Runtime::clone(&runtime));
+        let loading = Resident::load(runtime, spec.clone(), &settings.progress);
+        let (resident, mut text) = try_join!(loading, text.read(checkpoint).map_ok(ModelText::warmed_up))?;
+        let vision = Vision::of(&shared, checkpoint, (&spec.config, &spec.tensors), &text.tokenizer, &spec.gallery)?;
+        text.sight = vision.as_ref().map(|vision| vision.family);
         Ok(Self::new(checkpoint.name(), text, Driver::start(resident)).seeing(vision))
     }
 
     /// Reads all that [`load`](Self::load) does, and keeps none of it.
     pub async fn download(checkpoint: &Checkpoint, progress: &Progress) -> Result<()> {
-        let LanguageFiles { config, tensors, text, .. } = LanguageFiles::read(checkpoint).await?;
+        let LanguageFiles { config, tensors, text } = LanguageFiles::read(checkpoint).await?;
         let weights = budget::measure(&tensors, None, &|weights| declare(&config, None, weights))?;
         try_join!(weights.download(progress), text.read(checkpoint)).map(drop)
     }

@@ -19,7 +19,7 @@ use crate::base::{Error, Result, Signal};
 use crate::media::PendingBitmap;
 use crate::serve::{Host, InputLimits, ModelKind, Task};
 use crate::text::MAX_TEXT_BYTES;
-use crate::vision::Vision;
+use crate::vision::{SeenPicture, Vision};
 use crate::{ensure, error};
 
 /// Separates the seeds of a prompt's choices. It is not 1, so that requests with neighbouring seeds share no choice.
@@ -84,8 +84,8 @@ impl<E: Engine + 'static> LanguageModel<E> {
                     let has_all = prompt.picture_paths.len() == pictures.len();
                     ensure!(has_all, InvalidArgument, "messages: expected pictures in plain objects and arrays");
                     let pending = prompt.picture_paths.iter().zip(pictures);
-                    unseen = vision.place(&mut prompt.tokens, pending, &text.tokenizer, limits.context_length).await?;
-                    prompt.pictures = unseen.iter().map(|(picture, _)| picture.clone()).collect();
+                    let placing = vision.place(&mut prompt.tokens, pending, &text.tokenizer, limits.context_length);
+                    (prompt.pictures, unseen) = Box::pin(placing).await?;
                 }
                 let request = Rc::new(request);
                 if let Some(grammar) = &request.grammar {
@@ -161,6 +161,7 @@ fn start_choices<E: Engine>(
     let mut jobs = Vec::new();
     for prompt in &request.prompts {
         let tokens: Rc<[u32]> = prompt.tokens.as_slice().into();
+        let rotary_positions: Rc<[u32]> = SeenPicture::rotary_positions(&prompt.pictures, &tokens).into();
         response.borrow_mut().usage.prompt_tokens += tokens.len() as u64;
         for choice in 0..request.choices {
             let writer = ChoiceWriter {
@@ -174,6 +175,7 @@ fn start_choices<E: Engine>(
             let seed = request.sampling.seed.wrapping_add(SEED_STRIDE.wrapping_mul(choice.into()));
             jobs.push(engine.generate(GenerationJob {
                 prompt: tokens.clone(),
+                rotary_positions: rotary_positions.clone(),
                 // The request was checked to leave room for a token.
                 max_tokens: request.max_tokens.min(engine.context_length() - tokens.len() as u32),
                 sampling: Sampling { seed, ..request.sampling.clone() },

@@ -13,8 +13,8 @@ use crate::base::bytes::Bytes;
 use crate::base::fields::Fields;
 use crate::base::js_host::warn;
 use crate::base::{Code, Result, json};
+use crate::models::vit::TowerFamily;
 use crate::text::{ChatTemplate, TextEngine, Tokenizer, TokenizerConfig};
-use crate::vision::Processor;
 use crate::{bail, error};
 
 pub const TEMPLATE: &str = "chat_template.jinja";
@@ -43,8 +43,8 @@ pub struct ModelText {
     pub(super) reasoning: Option<ReasoningTags>,
     /// A token that every chat begins with, whether or not the template writes it.
     pub(super) chat_start: Option<u32>,
-    /// Whether it takes pictures. Its template then gets every content as a list of parts, as from a processor.
-    pub(super) sees: bool,
+    /// In a model that takes pictures.
+    pub(super) sight: Option<TowerFamily>,
     convention: OnceCell<Convention>,
     past_reasoning: OnceCell<PastReasoning>,
 }
@@ -87,7 +87,7 @@ impl ModelText {
             end_tokens: ends,
             reasoning,
             chat_start: None,
-            sees: Processor::exists_for(&model),
+            sight: None,
             convention: OnceCell::new(),
             past_reasoning: OnceCell::new(),
         })
@@ -97,6 +97,15 @@ impl ModelText {
     /// some GGUF files have it taken out of their template.
     pub fn with_start_token_in_chats(self) -> Self {
         Self { chat_start: self.tokenizer.start_token(), ..self }
+    }
+
+    /// Runs the template and the tokenizer once, since their code is compiled at its first use. What fails here is left
+    /// for a request to report.
+    pub(super) fn warmed_up(self) -> Self {
+        const SAMPLE: &str = "It's 12:30, so let us begin.\n";
+        let prompt = self.template.probe(&[serde_json::json!({ "role": "user", "content": SAMPLE })], None);
+        _ = self.tokenizer.encode_short(&format!("{prompt:.1000}{SAMPLE}"));
+        self
     }
 
     /// How the model writes a call of a tool.

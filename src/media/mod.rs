@@ -4,4 +4,4 @@ mod bitmap;
 mod resize;
 
 pub use bitmap::{Bitmap, PendingBitmap, Size};
-pub use resize::{BLACK, Rgb, WHITE};
+pub use resize::{BLACK, Filter, Rgb, WHITE};

@@ -1,4 +1,4 @@
-//! Lanczos resampling of RGB bytes, with Pillow's fixed-point rounding.
+//! Resampling of RGB bytes, with Pillow's fixed-point rounding.
 
 use std::f64::consts::PI;
 
@@ -7,13 +7,20 @@ use crate::base::Result;
 use crate::base::pause::Pause;
 use crate::ensure;
 
-const LOBES: f64 = 3.0;
 const FRACTION_BITS: u32 = 22;
 /// Of the picture between the two passes, which has the new width and the old height.
 const MAX_NARROW_PIXELS: u64 = 1 << 26;
+/// Only a picture that keeps its shape gets so wide that this matters, and it is then low.
+const ALWAYS_ALLOWED_SIDE: u64 = 1 << 14;
 
 pub const WHITE: u8 = 255;
 pub const BLACK: u8 = 0;
+
+#[derive(Clone, Copy)]
+pub enum Filter {
+    Bicubic,
+    Lanczos,
+}
 
 /// An opaque picture in wasm memory.
 pub struct Rgb {
@@ -24,6 +31,11 @@ pub struct Rgb {
 impl Bitmap {
     /// Lays the picture on a grey `background`, stretches it to `size`, and keeps the `window` around its centre.
     pub async fn resized(&self, background: u8, size: Size, window: Size) -> Result<Rgb> {
+        self.filtered(Filter::Lanczos, background, size, window).await
+    }
+
+    /// The same with any filter.
+    pub async fn filtered(&self, filter: Filter, background: u8, size: Size, window: Size) -> Result<Rgb> {
         let (full, bytes) = (self.size, self.rgba.length());
         let is_whole = bytes > 0 && 4.0 * f64::from(full.width) * f64::from(full.height) == f64::from(bytes);
         ensure!(is_whole, InvalidArgument, "expected {full} RGBA pixels, found {bytes} bytes");
@@ -38,7 +50,7 @@ impl Bitmap {
             let bytes = self.rgba.subarray(4 * y * full.width, 4 * (y + 1) * full.width).to_vec();
             bytes.as_chunks().0.iter().map(lay).collect()
         };
-        resample(full, &row, size, window).await
+        resample(filter, full, &row, size, window).await
     }
 }
 
@@ -52,7 +64,7 @@ impl Rgb {
 
     pub async fn resampled(&self, size: Size) -> Result<Self> {
         let width = self.size.width as usize;
-        resample(self.size, &|y| self.pixels[y as usize * width..][..width].to_vec(), size, size).await
+        resample(Filter::Lanczos, self.size, &|y| self.pixels[y as usize * width..][..width].to_vec(), size, size).await
     }
 
     /// `[pixels, 3]`, from -1 to 1.
@@ -61,12 +73,19 @@ impl Rgb {
     }
 }
 
-async fn resample(full: Size, row: &dyn Fn(u32) -> Vec<[u8; 3]>, size: Size, window: Size) -> Result<Rgb> {
-    let is_bounded = u64::from(full.width.max(full.height)) * u64::from(window.width) <= MAX_NARROW_PIXELS;
-    let most = MAX_NARROW_PIXELS / u64::from(window.width);
+async fn resample(
+    filter: Filter,
+    full: Size,
+    row: &dyn Fn(u32) -> Vec<[u8; 3]>,
+    size: Size,
+    window: Size,
+) -> Result<Rgb> {
+    let most = (MAX_NARROW_PIXELS / u64::from(window.width)).max(ALWAYS_ALLOWED_SIDE);
+    let is_bounded = u64::from(full.width.max(full.height)) <= most;
     ensure!(is_bounded, InvalidArgument, "expected sides of at most {most} pixels, found {full}");
     let (left, top) = ((size.width - window.width) / 2, (size.height - window.height) / 2);
-    let (across, down) = (Resampler::new(full.width, size.width), Resampler::new(full.height, size.height));
+    let (across, down) =
+        (Resampler::new(filter, full.width, size.width), Resampler::new(filter, full.height, size.height));
 
     let mut pause = Pause::start();
     let mut narrow = Vec::with_capacity((window.width * full.height) as usize);
@@ -87,14 +106,16 @@ async fn resample(full: Size, row: &dyn Fn(u32) -> Vec<[u8; 3]>, size: Size, win
 struct Resampler(Vec<(usize, Vec<i32>)>);
 
 impl Resampler {
-    fn new(inputs: u32, outputs: u32) -> Self {
+    fn new(filter: Filter, inputs: u32, outputs: u32) -> Self {
         let step = f64::from(inputs) / f64::from(outputs);
         // A reduction widens the filter, so that it takes in every input.
         let scale = step.max(1.0);
         let taps = |output: u32| {
             let centre = (f64::from(output) + 0.5) * step;
-            let [first, end] = [-LOBES, LOBES].map(|lobes| ((centre + lobes * scale + 0.5) as u32).min(inputs));
-            let weights: Vec<_> = (first..end).map(|at| lanczos((f64::from(at) + 0.5 - centre) / scale)).collect();
+            let [first, end] =
+                [-1.0, 1.0].map(|side| ((centre + side * filter.reach() * scale + 0.5) as u32).min(inputs));
+            let weights: Vec<_> =
+                (first..end).map(|at| filter.weight((f64::from(at) + 0.5 - centre) / scale)).collect();
             let unit = f64::from(1 << FRACTION_BITS) / weights.iter().sum::<f64>();
             (first as usize, weights.iter().map(|weight| (weight * unit).round() as i32).collect())
         };
@@ -114,7 +135,21 @@ impl Resampler {
     }
 }
 
-fn lanczos(x: f64) -> f64 {
-    let sinc = |x: f64| if x == 0.0 { 1.0 } else { (PI * x).sin() / (PI * x) };
-    if x.abs() < LOBES { sinc(x) * sinc(x / LOBES) } else { 0.0 }
+impl Filter {
+    fn reach(self) -> f64 {
+        match self {
+            Self::Bicubic => 2.0,
+            Self::Lanczos => 3.0,
+        }
+    }
+
+    fn weight(self, offset: f64) -> f64 {
+        let sinc = |x: f64| if x == 0.0 { 1.0 } else { (PI * x).sin() / (PI * x) };
+        match (self, offset.abs()) {
+            (_, x) if x >= self.reach() => 0.0,
+            (Self::Lanczos, x) => sinc(x) * sinc(x / self.reach()),
+            (Self::Bicubic, x @ ..1.0) => (1.5 * x - 2.5) * x * x + 1.0,
+            (Self::Bicubic, x) => (((x - 5.0) * x + 8.0) * x - 4.0) * -0.5,
+        }
+    }
 }

@@ -4,5 +4,5 @@ mod config;
 pub mod decoder;
 pub mod encoder;
 pub mod flux2;
-pub mod siglip;
 pub mod vae;
+pub mod vit;

@@ -40,11 +40,14 @@ impl Rope {
 
     /// `[positions, width]`: the cosine and the sine of each pair.
     pub fn table(&self, positions: Range<u64>) -> impl Iterator<Item = f32> {
+        positions.flat_map(move |position| (0..self.width() / 2).flat_map(move |pair| self.turn(position, pair)))
+    }
+
+    /// The cosine and the sine of one pair.
+    pub fn turn(&self, position: u64, pair: u32) -> [f32; 2] {
         let round = |value: f64| if self.in_f32 { f64::from(value as f32) } else { value };
-        let row = move |position: u64| {
-            self.frequencies.iter().map(move |&frequency| round(position as f64 * round(frequency)))
-        };
-        positions.flat_map(row).flat_map(|angle| [angle.cos(), angle.sin()]).map(|part| part as f32 * self.magnitude)
+        let angle = round(position as f64 * round(self.frequencies[pair as usize]));
+        [angle.cos(), angle.sin()].map(|part| part as f32 * self.magnitude)
     }
 
     /// Writes the table to `tensor`, from its row `first_row`.

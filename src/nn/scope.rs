@@ -40,6 +40,11 @@ impl<'a> WeightScope<'a> {
         self.weights.contains(&self.name(module, "weight"))
     }
 
+    /// Whether it has the module with just that many outputs.
+    pub fn has_rows(&self, (module, rows): Module) -> bool {
+        self.weights.rows_of(&self.name(module, "weight")) == Some(rows.into())
+    }
+
     pub fn is_gguf(&self) -> bool {
         self.weights.is_gguf()
     }
@@ -119,8 +124,9 @@ impl<'a> WeightScope<'a> {
         self.gated_rows(halves, cols, bias)
     }
 
-    /// A convolution with a bias, as the layer that multiplies its patches of `side` x `side` pixels.
-    pub fn conv2d(&mut self, module: Module, inputs: u32, side: u32) -> Result<Projection> {
+    /// A convolution with a bias, as the layer that multiplies its patches of `side` x `side` pixels. `inputs` are its
+    /// channels, and then its frames if it has that axis.
+    pub fn convolution(&mut self, module: Module, inputs: &[u32], side: u32) -> Result<Projection> {
         let weight = self.weights.filters(&self.name(module.0, "weight"), module.1, inputs, side)?;
         self.projection(weight, &[self.rows(module)], true)
     }

@@ -12,6 +12,10 @@ pub struct Lease {
 }
 
 impl Lease {
+    pub fn shared(runtime: &Runtime) -> Self {
+        Self { runtime: runtime.clone(), owned: false }
+    }
+
     pub async fn new(shared: Option<Runtime>, memory_budget: Option<u64>) -> Result<Self> {
         if let Some(runtime) = shared {
             return Ok(Self { runtime, owned: false });

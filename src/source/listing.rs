@@ -28,8 +28,7 @@ impl Listing {
 
     /// The GGUF files that begin a language model, as far as their names tell.
     pub fn gguf_models(&self) -> Vec<&str> {
-        let is_aside =
-            |path: &str| ["mmproj", "imatrix.gguf"].iter().any(|word| path.to_ascii_lowercase().contains(word));
+        let is_aside = |path: &str| is_projector(path) || path.to_ascii_lowercase().contains("imatrix.gguf");
         self.paths
             .iter()
             .map(String::as_str)
@@ -59,6 +58,19 @@ impl Listing {
         }
     }
 
+    /// Of several `mmproj` files, the one whose name goes on longest as the model's does, and then one of 16 bits.
+    pub fn choose_projector<'a>(paths: &'a [String], model: &str) -> Option<&'a String> {
+        let letters = |path: &str| {
+            let name = path.to_ascii_lowercase().replace("mmproj", "");
+            name.into_bytes().into_iter().filter(u8::is_ascii_alphanumeric)
+        };
+        paths.iter().rev().max_by_key(|path| {
+            let shared = letters(path).zip(letters(model)).take_while(|(own, other)| own == other).count();
+            // A letter or two in common, as with `F32` beside a `Fine-tune`, tell nothing.
+            (if shared > 3 { shared } else { 0 }, has_variant(path, "F16"), has_variant(path, "BF16"))
+        })
+    }
+
     /// What a repository without a config or safetensors has, and what to name in its place.
     pub fn advice(&self, id: &str) -> Option<String> {
         let has = |end: &str| self.paths.iter().any(|path| path.ends_with(end));
@@ -85,6 +97,11 @@ impl Listing {
     }
 }
 
+/// Whether its name says that a file holds a GGUF model's vision tower.
+pub fn is_projector(path: &str) -> bool {
+    is_gguf(path) && path.to_ascii_lowercase().contains("mmproj")
+}
+
 /// Such as `model-00002-of-00003.gguf`.
 pub fn is_later_shard(name: &str) -> bool {
     let number = name.rsplit_once("-of-").and_then(|(start, _)| start.rsplit('-').next()?.parse::<u32>().ok());
@@ -108,6 +125,19 @@ fn choices(id: &str, paths: &[&str]) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_model_gets_its_own_projector_in_16_bits() {
+        for (model, paths, expected) in [
+            ("Fine-Q4_K_M.gguf", "mmproj-BF16.gguf mmproj-F16.gguf mmproj-F32.gguf", 1),
+            ("m-4B-Q4_K_M.gguf", "mmproj-F32.gguf mmproj-BF16.gguf", 1),
+            ("Qwen-4B-Q4_0.gguf", "mmproj-Qwen-2B-f16.gguf mmproj-Qwen-4B-f32.gguf Qwen-4B.mmproj-f16.gguf", 2),
+            ("Smol-Q8_0.gguf", "mmproj-Smol-Q8_0.gguf mmproj-Smol-f16.gguf", 0),
+        ] {
+            let paths: Vec<String> = paths.split(' ').map(Into::into).collect();
+            assert_eq!(Listing::choose_projector(&paths, model), Some(&paths[expected]));
+        }
+    }
 
     #[test]
     fn a_variant_names_one_model() {

@@ -8,7 +8,7 @@ use wasm_bindgen_futures::JsFuture;
 use web_sys::{Blob, FileSystemDirectoryHandle};
 
 use super::chunk::Chunk;
-use super::listing::is_later_shard;
+use super::listing::{is_later_shard, is_projector};
 use super::{address, directory};
 use crate::base::js_host::{describe, warn};
 use crate::base::ranges::Span;
@@ -73,6 +73,16 @@ impl Local {
         Ok(models.first().map(|&name| name.into()).or(names.first().cloned()))
     }
 
+    pub async fn projectors(&self) -> Result<Vec<String>> {
+        let mut found = Vec::new();
+        for path in self.paths().await? {
+            if address::is_gguf(&path) && self.is_projector(&path).await? {
+                found.push(path);
+            }
+        }
+        Ok(found)
+    }
+
     /// The one `.safetensors` file, if there is just one.
     pub async fn only_safetensors(&self) -> Result<Option<String>> {
         let mut names = self.paths().await?;
@@ -85,7 +95,7 @@ impl Local {
         const CLIP: &[u8] = b"general.architecture\x08\0\0\0\x04\0\0\0\0\0\0\0clip";
         let Some(blob) = self.find(path).await? else { return Ok(false) };
         let start = read(path, &blob, &(0..(blob.size() as u64).min(4096))).await?.bytes.to_vec();
-        Ok(path.to_ascii_lowercase().contains("mmproj") || start.windows(CLIP.len()).any(|bytes| bytes == CLIP))
+        Ok(is_projector(path) || start.windows(CLIP.len()).any(|bytes| bytes == CLIP))
     }
 
     pub async fn find(&self, path: &str) -> Result<Option<Blob>> {

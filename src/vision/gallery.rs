@@ -8,6 +8,8 @@ use std::cell::{Cell, RefCell};
 use std::ops::Range;
 use std::rc::Rc;
 
+use js_sys::Uint8Array;
+
 use crate::base::Result;
 use crate::base::js_host::{describe, sha256};
 use crate::error;
@@ -20,6 +22,8 @@ const KEPT_BYTES: usize = 64 << 20;
 pub struct SeenPicture {
     identity: (Size, Vec<u8>),
     pub ids: Range<u32>,
+    /// Of its tokens, in a model that gives them rows and columns for positions.
+    grid: Option<Size>,
     width: usize,
     /// A row for each id, as far as the tower has come.
     values: RefCell<Vec<f32>>,
@@ -34,8 +38,25 @@ impl SeenPicture {
         self.rows() as usize == self.ids.len()
     }
 
-    pub(super) fn extend(&self, rows: &[f32]) {
-        self.values.borrow_mut().extend_from_slice(rows);
+    pub(super) fn extend(&self, bytes: &Uint8Array) {
+        let mut values = self.values.borrow_mut();
+        let start = values.len();
+        values.resize(start + bytes.length() as usize / 4, 0.0);
+        bytes.copy_to(bytemuck::cast_slice_mut(&mut values[start..]));
+    }
+
+    /// The position at which each of a prompt's `tokens` is rotated, and then that of the first token of its reply.
+    /// All the tokens of a grid have one, and the text after it goes on past its last row or column. It is empty if
+    /// each token's is its index.
+    pub fn rotary_positions(pictures: &[Rc<Self>], tokens: &[u32]) -> Vec<u32> {
+        let mut grids = pictures.iter().filter_map(|picture| Some((picture.ids.end - 1, picture.grid?))).peekable();
+        let mut positions = Vec::from_iter(grids.peek().map(|_| 0));
+        for &token in tokens {
+            let Some(&position) = positions.last() else { break };
+            let step = grids.next_if(|&(last, _)| last == token).map(|(_, grid)| grid.width.max(grid.height));
+            positions.push(position + step.unwrap_or((token < FIRST_PICTURE_ID).into()));
+        }
+        positions
     }
 }
 
@@ -47,17 +68,17 @@ pub struct Gallery {
 }
 
 impl Gallery {
-    pub(super) fn new(width: u32) -> Self {
+    pub fn new(width: u32) -> Self {
         Self { width: width as usize, next_id: Cell::new(FIRST_PICTURE_ID), pictures: RefCell::default() }
     }
 
     /// The entry of these pixels, which is made if there is none. It stays for as long as it is held.
-    pub(super) async fn find(&self, bitmap: &Bitmap, tokens: u32) -> Result<Rc<SeenPicture>> {
+    pub(super) async fn find(&self, bitmap: &Bitmap, tokens: u32, grid: Option<Size>) -> Result<Rc<SeenPicture>> {
         let hash = sha256(&bitmap.rgba).await;
-        self.entry((bitmap.size, hash.map_err(|cause| error!(Internal, "a hash: {}", describe(&cause)))?), tokens)
+        self.entry((bitmap.size, hash.map_err(|cause| error!(Internal, "a hash: {}", describe(&cause)))?), tokens, grid)
     }
 
-    fn entry(&self, identity: (Size, Vec<u8>), tokens: u32) -> Result<Rc<SeenPicture>> {
+    fn entry(&self, identity: (Size, Vec<u8>), tokens: u32, grid: Option<Size>) -> Result<Rc<SeenPicture>> {
         let mut pictures = self.pictures.borrow_mut();
         let picture = match pictures.iter().position(|known| known.identity == identity) {
             Some(index) => pictures.remove(index),
@@ -66,7 +87,7 @@ impl Gallery {
                 let end =
                     end.ok_or_else(|| error!(OutOfMemory, "the model has no ids left for pictures. Load it again"))?;
                 let ids = self.next_id.replace(end)..end;
-                Rc::new(SeenPicture { identity, ids, width: self.width, values: RefCell::default() })
+                Rc::new(SeenPicture { identity, ids, grid, width: self.width, values: RefCell::default() })
             }
         };
         pictures.push(picture.clone());
@@ -83,17 +104,18 @@ impl Gallery {
         Ok(picture)
     }
 
-    /// The row of each token, which is zeros for one of text.
-    pub fn rows(&self, tokens: &[u32]) -> Result<Vec<f32>> {
-        let (pictures, mut rows) = (self.pictures.borrow(), vec![0.0; tokens.len() * self.width]);
-        for (id, row) in tokens.iter().zip(rows.chunks_mut(self.width)).filter(|(id, _)| **id >= FIRST_PICTURE_ID) {
-            let picture = pictures.iter().rfind(|picture| picture.ids.contains(id) && picture.is_whole());
-            let picture = picture.ok_or_else(|| error!(Internal, "a prompt has a picture that was not encoded"))?;
-            row.copy_from_slice(
-                &picture.values.borrow()[(id - picture.ids.start) as usize * self.width..][..self.width],
-            );
+    /// Adds a token's row to `rows`, which is zeros for one of text. Gives its row and its column, if it is in a grid.
+    pub fn add_row(&self, token: u32, rows: &mut Vec<f32>) -> Result<Option<[u32; 2]>> {
+        if token < FIRST_PICTURE_ID {
+            rows.resize(rows.len() + self.width, 0.0);
+            return Ok(None);
         }
-        Ok(rows)
+        let pictures = self.pictures.borrow();
+        let picture = pictures.iter().rfind(|picture| picture.ids.contains(&token) && picture.is_whole());
+        let picture = picture.ok_or_else(|| error!(Internal, "a prompt has a picture that was not encoded"))?;
+        let index = token - picture.ids.start;
+        rows.extend_from_slice(&picture.values.borrow()[index as usize * self.width..][..self.width]);
+        Ok(picture.grid.map(|grid| [index / grid.width, index % grid.width]))
     }
 }
 
@@ -105,7 +127,7 @@ mod tests {
     fn idle_pictures_leave_oldest_first_and_no_id_comes_back() {
         let gallery = Gallery::new(1024);
         // Each is a quarter of what is kept.
-        let entry = |hash: u8| gallery.entry((Size { width: 1, height: 1 }, vec![hash]), 4096).unwrap();
+        let entry = |hash: u8| gallery.entry((Size { width: 1, height: 1 }, vec![hash]), 4096, None).unwrap();
         let held = entry(0);
         let ids: Vec<_> = (1..=6).map(|hash| entry(hash).ids.clone()).collect();
         assert!(Rc::ptr_eq(&held, &entry(0)));

@@ -4,75 +4,114 @@ use std::rc::Rc;
 
 use futures::future::try_join;
 
+use super::files::TowerFiles;
+use super::gallery::SeenPicture;
+use super::processor::{Processor, Tiles};
 use crate::backend::{Pace, Planner};
 use crate::base::Result;
-use crate::models::siglip::{Siglip, SiglipConfig};
+use crate::base::pause::Pause;
+use crate::media::Size;
+use crate::models::vit::{NEIGHBOURS, Tower, TowerConfig, TowerInput};
 use crate::ops::{Precision, Program, View};
 use crate::runtime::{Runtime, Tensor};
 use crate::serve::Session;
-use crate::source::{Progress, TensorIndex};
+use crate::source::Progress;
 use crate::tensor::DType;
 use crate::weights::WeightLoader;
 
-pub(super) struct TowerSpec {
-    pub config: SiglipConfig,
-    pub tensors: TensorIndex,
-}
+/// Patches go to the device this many at a time, since wasm memory never shrinks.
+const WRITTEN_AT_ONCE: u32 = 256;
 
-/// The weights, and the input and result of one tile. They are laid out without a device.
-pub struct TowerNetwork {
-    model: Siglip,
+/// The operands of the tower for one grid of patches. They are laid out without a device.
+pub struct TowerTensors {
     patches: Tensor,
-    places: Tensor,
+    entries: Tensor,
+    shares: Tensor,
+    angles: Tensor,
     tokens: Tensor,
 }
 
-impl TowerNetwork {
-    pub fn declare(runtime: &Runtime, config: &SiglipConfig, weights: &mut WeightLoader) -> Result<Self> {
+impl TowerTensors {
+    pub fn declare(runtime: &Runtime, config: &TowerConfig, grid: Size) -> Result<Self> {
+        let (patches, floats) = (grid.area(), |rows, cols| runtime.deferred(&[rows, cols], DType::F32));
         Ok(Self {
-            model: Siglip::new(config, weights)?,
-            patches: runtime.deferred(&config.input_shape(), DType::F32)?,
-            places: runtime.deferred(&config.input_shape()[..1], DType::U32)?,
-            tokens: runtime.deferred(&[config.tokens(), config.output_size], DType::F32)?,
+            patches: floats(patches, config.patch_width())?,
+            entries: runtime.deferred(&[NEIGHBOURS, patches], DType::U32)?,
+            shares: floats(NEIGHBOURS, patches)?,
+            angles: floats(patches, config.angles_width())?,
+            tokens: floats(patches / config.merge.pow(2), config.output_size)?,
         })
     }
 
-    pub fn record(&self, program: &mut Program) -> Result<()> {
+    pub fn record(&self, tower: &Tower, program: &mut Program) -> Result<()> {
+        let input = TowerInput {
+            patches: View::of(&self.patches)?,
+            entries: View::of(&self.entries)?,
+            shares: View::of(&self.shares)?,
+            angles: View::of(&self.angles)?,
+            tokens: View::of(&self.tokens)?,
+        };
         program.set_precision(Precision::F32);
-        self.model.forward(program, &View::of(&self.patches)?, View::of(&self.places)?, &View::of(&self.tokens)?)
+        tower.forward(program, &input)
+    }
+
+    fn write_positions(&self, config: &TowerConfig, grid: Size) -> Result<()> {
+        let (mut entries, mut shares) = (Vec::new(), Vec::new());
+        for at in 0..NEIGHBOURS * grid.area() {
+            let (entry, share) = config.neighbour(grid, at % grid.area(), at / grid.area());
+            entries.push(entry);
+            shares.push(share);
+        }
+        self.entries.write(0, &entries)?;
+        self.shares.write(0, &shares)?;
+        self.angles.write(0, &config.angles(grid))
     }
 }
 
 pub(super) struct TowerSession {
-    network: TowerNetwork,
-    planner: Planner<()>,
+    runtime: Runtime,
+    tower: Tower,
     pace: Pace,
 }
 
 impl Session for TowerSession {
-    type Spec = TowerSpec;
+    type Spec = TowerFiles;
 
-    async fn load(runtime: &Runtime, spec: &Rc<TowerSpec>, progress: &Progress) -> Result<Self> {
-        let (mut weights, planner) = (WeightLoader::new(runtime, &spec.tensors)?, Planner::new(runtime)?);
-        let network = TowerNetwork::declare(runtime, &spec.config, &mut weights)?;
-        let tensors = [&network.patches, &network.places, &network.tokens];
-        planner.executor().allocate(&tensors.map(|tensor| (tensor, "a tile of a picture"))).await?;
-        network.places.write(0, &spec.config.patch_order())?;
-        try_join(weights.load(progress), planner.warm(|program| network.record(program))).await?;
-        Ok(Self { network, planner, pace: Pace::default() })
+    async fn load(runtime: &Runtime, files: &Rc<TowerFiles>, progress: &Progress) -> Result<Self> {
+        let (Processor { tower: config, .. }, tensors) = files.read().await?;
+        let mut weights = WeightLoader::new(runtime, tensors)?;
+        let (tower, across) =
+            (Tower::new(config, &mut weights)?, config.positions_across().next_multiple_of(config.merge));
+        let (usual, planner) = (Size { width: across, height: across }, Planner::<()>::new(runtime)?);
+        let record = |program: &mut Program| TowerTensors::declare(runtime, config, usual)?.record(&tower, program);
+        try_join(weights.load(progress), planner.warm(record)).await?;
+        Ok(Self { runtime: runtime.clone(), tower, pace: Pace::default() })
     }
 }
 
 impl TowerSession {
-    /// From a tile's patches to the rows of its tokens.
-    pub async fn run(&self, patches: &[f32]) -> Result<Vec<f32>> {
-        let TowerNetwork { patches: input, tokens, .. } = &self.network;
-        let plan = self.planner.plan((), &[], |program| self.network.record(program)).await?;
-        let mut run = self.pace.begin(&self.planner.executor());
-        input.write(0, patches)?;
-        run.submit(&plan).await?;
-        let reading = tokens.read(tokens.byte_length())?;
-        run.finish().await?;
-        Ok(bytemuck::pod_collect_to_vec(&reading.await?.to_vec()))
+    /// Gives `picture` the rows of the tiles that it lacks. The working memory is freed at the end.
+    pub async fn run(&self, processor: &Processor, tiles: &Tiles, picture: &SeenPicture) -> Result<()> {
+        let (config, tiling) = (&processor.tower, tiles.tiling);
+        let (planner, own) =
+            (Planner::new(&self.runtime)?, TowerTensors::declare(&self.runtime, config, tiling.patches)?);
+        let all = [&own.patches, &own.entries, &own.shares, &own.angles, &own.tokens];
+        planner.executor().allocate(&all.map(|tensor| (tensor, "a tile of a picture"))).await?;
+        own.write_positions(config, tiling.patches)?;
+        let plan = planner.plan((), &[], |program| own.record(&self.tower, program)).await?;
+        let (count, mut pause) = (tiling.patches.area(), Pause::start());
+        for tile in picture.rows() / tiling.tokens.area()..tiling.tiles() {
+            for first in (0..count).step_by(WRITTEN_AT_ONCE as usize) {
+                let values = processor.patches(tiles, tile, first..count.min(first + WRITTEN_AT_ONCE));
+                own.patches.write(4 * u64::from(first) * u64::from(config.patch_width()), &values)?;
+                pause.if_due().await;
+            }
+            let mut run = self.pace.begin(&planner.executor());
+            run.submit(&plan).await?;
+            let reading = own.tokens.read(own.tokens.byte_length())?;
+            run.finish().await?;
+            picture.extend(&reading.await?);
+        }
+        Ok(())
     }
 }

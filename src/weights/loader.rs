@@ -69,6 +69,10 @@ impl WeightLoader {
         self.index.contains(name)
     }
 
+    pub fn rows_of(&self, name: &str) -> Option<u64> {
+        self.index.get(name).ok()?.1.shape.first().copied()
+    }
+
     pub fn is_gguf(&self) -> bool {
         self.index.is_gguf()
     }

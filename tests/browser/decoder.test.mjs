@@ -86,3 +86,18 @@ browserTest('where readbacks are slow, more steps run ahead, with the same reply
   // Sixty tokens a second need six on their way.
   assert.ok(deepest >= 6, `at most ${deepest} readbacks were waiting`);
 });
+
+browserTest('on a GPU, a load leaves the first reply nothing to compile or plan', async (page) => {
+  const { loading, replying, cached } = await page.evaluate(async (source) => {
+    const { compileNothing, countCalls, useTier } = await import('/support/adapter.js');
+    useTier('hardware');
+    compileNothing();
+    const counts = countCalls();
+    const model = await holdfast.loadLanguageModel(source);
+    const loading = { ...counts };
+    const { usage } = await model.completions.create({ prompt: Array(100).fill(0), max_tokens: 1 });
+    return { loading, replying: counts, cached: usage.prompt_tokens_details.cached_tokens };
+  }, TINY_LLAMA);
+  assert.ok(loading.dispatches > 20, `the load ran ${loading.dispatches} dispatches`);
+  assert.deepEqual([replying.pipelines, replying.bindGroups, cached], [loading.pipelines, loading.bindGroups, 0]);
+});

@@ -1,9 +1,10 @@
 // When packed weights are multiplied as integers, and what a model gives then.
-/* global kernels, devices */
+/* global kernels, devices, images */
 import assert from 'node:assert/strict';
 import path from 'node:path';
 import { readJson } from '../../scripts/lib/project.mjs';
 import { FIXTURES, TINY_LLAMA, browserTest } from '../support/browser.mjs';
+import { imageTest } from '../support/image-test.mjs';
 import { assertNear } from '../support/integers.mjs';
 
 const PACKED = '/fixtures/gguf/mixed.gguf';
@@ -60,4 +61,20 @@ browserTest('they are timed only for a model that can use them, and left where t
   assert.deepEqual(await load(TINY_LLAMA), ['matvec', 'matmul']);
   assert.deepEqual(await load(PACKED, true), ['matvec', 'matmul']);
   assert.deepEqual(await load(PACKED), ['probe', 'matvec', 'matmul']);
+});
+
+imageTest('an image model uses them too, and compiles its kernels during its load', async (page, { t }) => {
+  await start(page, 'floats');
+  const model = await page.evaluateHandle((folder) => {
+    const parts = { transformer: `${folder}/transformer.gguf`, textEncoder: `${folder}/qwen3.gguf` };
+    return holdfast.loadImageModel(images.KLEIN, parts);
+  }, '/fixtures/klein-files');
+  const compiled = await page.evaluate(() => [...kernels]);
+  for (const name of ['matmul_integer', 'attention_flash']) assert.ok(compiled.includes(name), `${compiled}`);
+  const { mean } = await model.evaluate(async (model) => {
+    const { image } = await model.generate(await images.requestOf('plain'));
+    return images.differenceFrom('../klein-files/gguf', image);
+  });
+  t.diagnostic(`mean difference: ${mean}`);
+  assert.ok(mean < 1, `found ${mean}`);
 });

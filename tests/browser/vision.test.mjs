@@ -7,35 +7,11 @@ import { sendFile } from '../../scripts/lib/server.mjs';
 import { assertAgrees } from '../support/agreement.mjs';
 import { FIXTURES, TINY_LLAMA, browserTest } from '../support/browser.mjs';
 import { edited, fixtureFile } from '../support/edited.mjs';
-import { VISION, chatsOf } from '../support/vision.mjs';
+import { VISION, assertIs, chatsOf, startSeeing } from '../support/vision.mjs';
 
 const [SOURCE, FOLDER] = [`${VISION}/smolvlm`, '../vision/smolvlm'];
 const CHATS = chatsOf('smolvlm');
 const [, ONE, SECOND, OTHER] = CHATS;
-
-/** Gives the page a `model`, and `ask`, which resolves to the log probabilities of a reply and its usage. */
-function start(page, source = SOURCE, options = {}) {
-  const load = async ([source, options, folder]) => {
-    globalThis.devices ??= (await import('/support/adapter.js')).useTier('own');
-    globalThis.runtime = options.worker ? undefined : await holdfast.createRuntime({ deviceLost: 'recover' });
-    globalThis.model = await holdfast.loadLanguageModel(source, { runtime: globalThis.runtime, ...options });
-    globalThis.blobOf = async (name) => (await fetch(`${folder}/${name}.png`)).blob();
-    globalThis.ask = async (messages, more, options) => {
-      const request = { messages, temperature: 0, max_tokens: 4, logprobs: true, ...more };
-      const { choices, usage } = await model.chat.completions.create(request, options);
-      const logprobs = choices[0].logprobs.content.map((step) => step.logprob);
-      return { logprobs, tokens: usage.prompt_tokens, cached: usage.prompt_tokens_details.cached_tokens };
-    };
-  };
-  return page.evaluate(load, [source, options, VISION]);
-}
-
-function assertIs({ logprobs, tokens }, { name, top, promptIds }) {
-  assert.deepEqual([tokens, logprobs.length], [promptIds.length, top.length], name);
-  for (const [step, found] of logprobs.entries()) {
-    assert.ok(Math.abs(found - top[step][0].logprob) <= 0.02, `${name}, step ${step}: found ${found}`);
-  }
-}
 
 for (const tier of ['own', 'hardware']) {
   browserTest(`pictures of odd sizes over several turns agree, on the ${tier} tier`, async (page, { t }) => {
@@ -63,14 +39,15 @@ browserTest("a processor's newer files are read, and may ask for one tile", asyn
     ['config.json', { vision_config: { image_size: 32, patch_size: 33 } }, 'patch_size'],
   ]) {
     mounts.wrong = edited(FOLDER, { [file]: edit });
-    const error = await page.evaluate(() => failure(() => holdfast.loadLanguageModel('/wrong', { cache: false })));
+    await startSeeing(page, '/wrong', { cache: false });
+    const error = await page.evaluate((messages) => failure(() => ask(messages)), ONE.messages);
     assert.match(`${error.code}: ${error.message}`, new RegExp(`^(invalid|unsupported)-model: .*${file}.*${field}`));
   }
 });
 
 for (const worker of [false, true]) {
   browserTest(`each form of a picture is the same picture, with worker: ${worker}`, async (page) => {
-    await start(page, SOURCE, { worker });
+    await startSeeing(page, SOURCE, { worker });
     const { replies, fetched } = await page.evaluate(async ([system, user]) => {
       const blob = await blobOf('wide');
       const bitmap = await createImageBitmap(blob);
@@ -102,7 +79,7 @@ browserTest('the tower is loaded for the first picture, and then cached', async 
     requests++;
     return sendFile(request, response, path.join(FIXTURES, 'models', FOLDER, name));
   };
-  await start(page, '/counted');
+  await startSeeing(page, '/counted');
   const [before, after] = await page.evaluate(
     async ([text, picture]) => {
       await ask(text);
@@ -116,13 +93,13 @@ browserTest('the tower is loaded for the first picture, and then cached', async 
   await page.evaluate(() => model.dispose());
   await page.waitForFunction(() => globalThis.runtime.stats().gpuBytes === 0);
   requests = 0;
-  await start(page, '/counted');
+  await startSeeing(page, '/counted');
   assertIs(await page.evaluate((messages) => ask(messages), ONE.messages), ONE);
   assert.equal(requests, 0);
 });
 
 browserTest('what is computed once, and what a failure leaves', async (page, { t }) => {
-  await start(page, SOURCE, { cache: false });
+  await startSeeing(page, SOURCE, { cache: false });
   await page.evaluate(async () => {
     // Only a tile's 64 patches of 48 floats make a write of this size into that buffer.
     (await import('/support/adapter.js')).intercept(GPUQueue, 'writeBuffer', (buffer, _offset, data) => {

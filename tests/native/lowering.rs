@@ -13,14 +13,14 @@ use holdfast::media::Size;
 use holdfast::models::decoder::{DecoderConfig, model_types};
 use holdfast::models::encoder::EncoderConfig;
 use holdfast::models::flux2::{TextEncoder, TextEncoderInput, Transformer, TransformerConfig};
-use holdfast::models::siglip::SiglipConfig;
 use holdfast::models::vae::{Vae, VaeConfig};
+use holdfast::models::vit::{Tower, TowerConfig, TowerFamily};
 use holdfast::ops::{
     MAX_STEP_ROWS, MatrixPart, PAGE_TOKENS, Packing, Pairing, Picture, Pooling, StoredRows, View, WeightFormat,
 };
 use holdfast::runtime::{Runtime, RuntimeOptions};
 use holdfast::tensor::DType;
-use holdfast::vision::TowerNetwork;
+use holdfast::vision::{MAX_WHOLE_PATCHES, TowerTensors};
 use holdfast::weights::Adapter;
 
 use crate::limits::{Checker, tiers};
@@ -46,7 +46,7 @@ fn every_family_has_a_published_shape() {
     let shapes: Vec<_> = ["language", "embedding", "vision"].into_iter().flat_map(Shape::all).collect();
     let covered: HashSet<_> = shapes.iter().map(Shape::model_type).collect();
     // These hold another family in a section of their config.
-    let wrappers = ["gemma3", "gemma4", "qwen3_5", "mistral3", "smolvlm"];
+    let wrappers = ["gemma3", "gemma4", "mistral3", "smolvlm"];
     let families = model_types().chain(EncoderConfig::MODEL_TYPES).filter(|name| !wrappers.contains(name));
     assert_eq!(families.filter(|name| !covered.contains(name)).collect::<Vec<_>>(), [""; 0]);
 }
@@ -126,13 +126,20 @@ fn vision_towers_and_the_prefills_of_their_pictures_fit() {
     each_case(&Format::FLOATS, |case, runtime, checker, device, format| {
         for shape in &shapes {
             let (case, text) = (format!("{} {case}", shape.name), shape.config(DecoderConfig::read));
-            let config = shape.config(|config| SiglipConfig::read(config, text.hidden_size));
+            let family = if text.picture_axes.is_some() { TowerFamily::Qwen } else { TowerFamily::Siglip };
+            let config = shape.config(|config| TowerConfig::read(family, config, text.hidden_size));
             let mut weights = shape.weights(runtime, format, device.max_binding_bytes);
-            let tower = TowerNetwork::declare(runtime, &config, &mut weights).unwrap();
-            checker.check(&case, device, |program| tower.record(program));
+            let tower = Tower::new(&config, &mut weights).unwrap();
+            let whole =
+                [config.merge, 16, MAX_WHOLE_PATCHES.isqrt()].into_iter().filter(|_| family == TowerFamily::Qwen);
+            for across in whole.chain([config.positions_across()]) {
+                let tensors = TowerTensors::declare(runtime, &config, square(across)).unwrap();
+                checker.check(&format!("{case}, {across} across"), device, |program| tensors.record(&tower, program));
+            }
             let mut network = Network::declare(runtime, &text, &mut weights, 8192, 1).unwrap();
             network.pictures = Some(runtime.deferred(&[PREFILL_CHUNK, text.hidden_size], DType::F32).unwrap());
-            checker.check(&case, device, |program| network.record(Pass::prefill(PREFILL_CHUNK), program));
+            let pass = Pass::Prefill { rows: PREFILL_CHUNK, has_pictures: true };
+            checker.check(&case, device, |program| network.record(pass, program));
         }
     });
 }

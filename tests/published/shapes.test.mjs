@@ -7,6 +7,7 @@ import { fromCaller, readJson } from '../../scripts/lib/project.mjs';
 import { assertAgrees, assertEmbeds, assertHistoryIsInvisible, runtimeOn } from '../support/agreement.mjs';
 import { browserTest } from '../support/browser.mjs';
 import { assertNear } from '../support/integers.mjs';
+import { withMessages } from '../support/vision.mjs';
 
 assert.ok(process.env.HOLDFAST_SHAPES, 'expected HOLDFAST_SHAPES to name the folder of published_models.py');
 const FOLDER = fromCaller(process.env.HOLDFAST_SHAPES);
@@ -27,8 +28,9 @@ for (const [tier, features] of Object.entries(TIERS)) {
     const options = { runtime, cache: false };
     for (const { kind, source, cases } of names.map((name) => readJson(path.join(FOLDER, name)))) {
       await t.test(source, async (t) => {
-        if (kind === 'language') {
-          const largest = await assertAgrees(page, `/shapes/${source}`, cases, { options, inCompany: tier !== 'own' });
+        if (kind !== 'embedding') {
+          const [asked, inCompany] = kind === 'vision' ? [withMessages(cases), false] : [cases, tier !== 'own'];
+          const largest = await assertAgrees(page, `/shapes/${source}`, asked, { options, inCompany });
           return t.diagnostic(`largest difference: ${largest}`);
         }
         const response = await page.evaluate(embed, [`/shapes/${source}`, options, cases.map(({ ids }) => ids)]);

@@ -28,6 +28,11 @@ impl Executor {
         self.0.capabilities().max_binding_bytes
     }
 
+    /// Whether the work is done by the CPU, on which nothing is worth doing ahead.
+    pub fn is_software(&self) -> bool {
+        self.0.capabilities().software
+    }
+
     /// Fires when the device is lost or closed.
     pub fn closed(&self) -> &Signal {
         self.0.closed()

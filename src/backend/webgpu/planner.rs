@@ -6,6 +6,7 @@ use std::rc::Rc;
 
 use futures::future::{LocalBoxFuture, try_join};
 use futures::{FutureExt, TryFutureExt};
+use wasm_bindgen_futures::spawn_local;
 
 use super::calibrate::prefers_integers;
 use super::executor::Executor;
@@ -110,6 +111,16 @@ impl<K: Hash + Eq> Planner<K> {
         record: impl FnOnce(&mut Program) -> Result<()>,
     ) -> Result<LocalBoxFuture<'static, Result<()>>> {
         Ok(Shaders::of(&self.lower(record).await?)?.compile(&self.device).map_ok(drop).boxed_local())
+    }
+
+    /// For shaders that may never be needed, so a failure is left to the plan that needs one. A software adapter has
+    /// no idle cores for that.
+    pub async fn compile_in_background(&self, record: impl FnOnce(&mut Program) -> Result<()>) {
+        if !self.device.capabilities().software
+            && let Ok(compiling) = self.start_compiling(record).await
+        {
+            spawn_local(compiling.map(drop));
+        }
     }
 
     /// Drops the cache's reference to every plan, and frees the scratch memory that no other plan holds.

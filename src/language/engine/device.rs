@@ -19,7 +19,10 @@ use crate::object::Ref;
 use crate::ops::Row;
 use crate::runtime::{Runtime, Tensor};
 use crate::tensor::DType;
+use crate::vision::FIRST_PICTURE_ID;
 use crate::weights::WeightLoader;
+
+const WARM_UP_TOKENS: usize = 128;
 
 /// A network with its plans, and the submissions that are on their way.
 pub struct DeviceStepper {
@@ -41,7 +44,7 @@ pub struct DeviceStepper {
 impl DeviceStepper {
     /// Declares the weights in `weights`, which the caller loads.
     pub async fn new(runtime: &Runtime, spec: &Rc<LanguageSpec>, weights: &mut WeightLoader) -> Result<Self> {
-        let mut network = Network::declare(runtime, &spec.config, weights, spec.context_length, spec.parallel)?;
+        let network = Network::declare(runtime, &spec.config, weights, spec.context_length, spec.parallel)?;
         weights.check_adapters()?;
         let planner = Planner::new(runtime)?;
         planner.calibrate(|program| network.record(Pass::Body { rows: 1 }, program)).await?;
@@ -50,10 +53,6 @@ impl DeviceStepper {
         let staging = runtime.deferred(&[(widest / 4) as u32], DType::U32)?;
         executor.allocate(&[(&staging, "a page of state")]).await?;
         network.allocate(&executor).await?;
-        if spec.gallery.is_some() {
-            let rows = runtime.deferred(&[PREFILL_CHUNK, spec.config.hidden_size], DType::F32)?;
-            executor.allocate(&[(network.pictures.insert(rows), "the rows of pictures")]).await?;
-        }
         Ok(Self {
             ring: ReadbackRing::new(&network.sampler.report, MAX_UNREAD_STEPS).await?,
             runtime: runtime.clone(),
@@ -77,12 +76,23 @@ impl DeviceStepper {
         self.start_compiling([step_passes(1, false), prefills].concat()).await?.await
     }
 
-    pub async fn plan_first_step(&mut self) -> Result<()> {
+    /// Plans the first step. On a GPU it also runs a short prompt of padding, which changes no state: a driver does
+    /// much of its work at a pipeline's or a buffer's first use, and the [`Pace`] has yet to learn the device's speed.
+    pub async fn warm_up(&mut self) -> Result<()> {
         self.network.angles.allocate(&self.executor, &self.spec.config).await?;
         for pass in step_passes(1, false) {
             self.plan(pass).await?;
         }
-        Ok(())
+        if self.executor.is_software() {
+            return Ok(());
+        }
+        let padding = [Row { flags: Row::PADDING, ..Row::default() }; WARM_UP_TOKENS];
+        match self.prefill(&padding[..WARM_UP_TOKENS.min(self.spec.context_length as usize)]).await {
+            Err(error) if error.code == Code::OutOfMemory => return Ok(()),
+            outcome => outcome?,
+        }
+        self.step(&padding[..1], StepPart::Both).await?;
+        self.next_report().await.map(drop)
     }
 
     async fn start_compiling(&self, passes: Vec<Pass>) -> Result<impl Future<Output = Result<()>> + use<>> {
@@ -98,13 +108,24 @@ impl DeviceStepper {
     }
 
     async fn reserve_angles(&mut self, rows: &[Row]) -> Result<()> {
-        let needed = rows.iter().map(|row| row.angles + 1).max().unwrap_or(0);
+        let needed = rows.iter().map(|row| row.angles.max(row.position) + 1).max().unwrap_or(0);
         if needed > self.network.angles.rows() {
             self.planner.clear();
             self.network.angles = Angles::declare(&self.runtime, &self.spec.config, needed, self.spec.context_length)?;
             self.network.angles.allocate(&self.executor, &self.spec.config).await?;
         }
         Ok(())
+    }
+
+    /// Writes the row table of a prefill, with the embeddings and the angles of the pictures' tokens in it.
+    fn set_rows_with_pictures(&self, rows: &[Row], pass: Pass, tensor: &Tensor) -> Result<()> {
+        let (mut rows, mut values, mut places) = (Row::padded(rows, pass.rows()), Vec::new(), Vec::new());
+        for row in &rows {
+            places.push(self.spec.gallery.add_row(row.token, &mut values)?);
+        }
+        self.network.angles.place_in_grids(&self.spec.config, &mut rows, &places)?;
+        self.network.set_rows(&rows, pass)?;
+        tensor.write(0, &values)
     }
 
     async fn finish_prefills(&mut self) -> Result<()> {
@@ -154,12 +175,17 @@ impl Stepper for DeviceStepper {
 
     async fn prefill(&mut self, rows: &[Row]) -> Result<()> {
         self.reserve_angles(rows).await?;
-        let pass = Pass::prefill(rows.len() as u32);
+        let has_pictures = rows.iter().any(|row| row.token >= FIRST_PICTURE_ID);
+        if has_pictures && self.network.pictures.is_none() {
+            let tensor = self.runtime.deferred(&[PREFILL_CHUNK, self.spec.config.hidden_size], DType::F32)?;
+            self.executor.allocate(&[(&tensor, "the rows of pictures")]).await?;
+            self.network.pictures = Some(tensor);
+        }
+        let pass = Pass::Prefill { rows: Pass::prefill(rows.len() as u32).rows(), has_pictures };
         let plan = self.plan(pass).await?;
-        self.network.set_rows(rows, pass)?;
-        if let Some((gallery, tensor)) = self.spec.gallery.as_ref().zip(self.network.pictures.as_ref()) {
-            let tokens: Vec<_> = Row::padded(rows, pass.rows()).iter().map(|row| row.token).collect();
-            tensor.write(0, &gallery.rows(&tokens)?)?;
+        match self.network.pictures.as_ref().filter(|_| has_pictures) {
+            Some(tensor) => self.set_rows_with_pictures(rows, pass, tensor)?,
+            None => self.network.set_rows(rows, pass)?,
         }
         if let Some(run) = &mut self.prefills {
             return run.submit(&plan).await;
@@ -232,7 +258,7 @@ impl Stepper for DeviceStepper {
         self.ring.abandon();
         self.planner.clear();
         self.network.pools.iter_mut().for_each(|pool| pool.clear());
-        self.network.angles = Angles::default();
+        (self.network.angles, self.network.pictures) = (Angles::default(), None);
         self.network.sampler.release_adjustments(&self.runtime)
     }
 }

@@ -87,6 +87,8 @@ pub struct Sampled {
 /// the context.
 pub struct GenerationJob {
     pub prompt: Rc<[u32]>,
+    /// What [`SeenPicture::rotary_positions`](crate::vision::SeenPicture::rotary_positions) gives for it.
+    pub rotary_positions: Rc<[u32]>,
     pub max_tokens: u32,
     pub sampling: Sampling,
     /// Whether the listener limits each token. Otherwise it is never asked for a mask, a forced token or a branch.

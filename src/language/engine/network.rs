@@ -22,7 +22,7 @@ const ROW_TABLE_WORDS: u32 = PREFILL_CHUNK * Row::WORDS;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Pass {
     /// Runs consecutive tokens of one sequence, and keeps the hidden state of the last.
-    Prefill { rows: u32 },
+    Prefill { rows: u32, has_pictures: bool },
     /// Runs tokens of any sequences, and keeps the hidden state of each.
     Body { rows: u32 },
     /// Samples the tokens that follow those states, with or without biases, penalties and masks.
@@ -37,11 +37,11 @@ impl Pass {
             33..=128 => 32,
             _ => 128,
         });
-        Self::Prefill { rows }
+        Self::Prefill { rows, has_pictures: false }
     }
 
     pub fn rows(self) -> u32 {
-        let (Self::Prefill { rows } | Self::Body { rows } | Self::Head { rows, .. }) = self;
+        let (Self::Prefill { rows, .. } | Self::Body { rows } | Self::Head { rows, .. }) = self;
         rows
     }
 }
@@ -60,7 +60,7 @@ pub struct Network {
     pub pools: Vec<StatePool>,
     pub angles: Angles,
     pub sampler: SamplerState,
-    /// In a model that sees, a row for each token of a prefill.
+    /// From the first picture on, a row for each token of a prefill.
     pub pictures: Option<Tensor>,
 }
 
@@ -123,10 +123,11 @@ impl Network {
             return program.sample(&logits, self.sampler.operands(adjusted), &table);
         }
         let readout = if is_chunk { Readout::LastRow(&hidden) } else { Readout::EachRow(&hidden) };
-        self.decoder.forward(program, Ids::Tokens(table.clone()), &self.state(&table, is_chunk)?, readout)
+        self.decoder.forward(program, Ids::Tokens(table.clone()), &self.state(&table, pass)?, readout)
     }
 
-    fn state(&self, rows: &RowTable, is_chunk: bool) -> Result<PassState<'static>> {
+    fn state(&self, rows: &RowTable, pass: Pass) -> Result<PassState<'static>> {
+        let is_chunk = matches!(pass, Pass::Prefill { .. });
         // Attention starts workgroups for the longest sequence that the tables allow. None outgrows the angles.
         let used = self.angles.rows().div_ceil(PAGE_TOKENS).clamp(1, self.table_pages);
         let mut layers = BTreeMap::new();
@@ -143,7 +144,7 @@ impl Network {
                 );
             }
         }
-        let pictures = self.pictures.as_ref().filter(|_| is_chunk);
+        let pictures = self.pictures.as_ref().filter(|_| matches!(pass, Pass::Prefill { has_pictures: true, .. }));
         let pictures = pictures.map(|all| View::of(all)?.slice_rows(0, rows.view.rows())).transpose()?;
         Ok(PassState { layers, angles: self.angles.views()?, pictures })
     }

@@ -27,8 +27,8 @@ pub struct LanguageSpec {
     pub quantize: Option<Quantize>,
     pub parallel: u32,
     pub speculate: bool,
-    /// In a model that sees.
-    pub gallery: Option<Rc<Gallery>>,
+    /// It stays empty in a model that cannot see.
+    pub gallery: Rc<Gallery>,
 }
 
 pub struct LanguageSession(Scheduler<DeviceStepper>);
@@ -51,7 +51,7 @@ impl Session for LanguageSession {
         futures::try_join!(weights.load(progress), stepper.compile_first_passes())?;
         let mut scheduler = Scheduler::new(stepper, layout, spec.speculate);
         scheduler.reserve(MIN_CACHED_TOKENS.min(spec.context_length)).await?;
-        scheduler.stepper().plan_first_step().await?;
+        scheduler.stepper().warm_up().await?;
         Ok(Self(scheduler))
     }
 }

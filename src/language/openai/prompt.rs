@@ -12,6 +12,7 @@ use crate::base::Result;
 use crate::base::fields::{Fields, integer, wrong};
 use crate::base::pause::Pause;
 use crate::language::model_text::ModelText;
+use crate::models::vit::TowerFamily;
 use crate::text::{Conversation, Encoded, MAX_TEXT_BYTES};
 use crate::vision::SeenPicture;
 use crate::{bail, ensure};
@@ -43,10 +44,10 @@ pub struct Chat<'a> {
 impl<'a> Chat<'a> {
     pub fn read(fields: &Fields, model: &'a ModelText, tools: Option<&'a Tools>, local_time: u64) -> Result<Self> {
         let ((messages, picture_paths), parse_special) = (messages::read(fields)?, fields.is_on("parse_special")?);
-        if let Some(path) = picture_paths.first().filter(|_| !model.sees) {
+        if let Some(path) = picture_paths.first().filter(|_| model.sight.is_none()) {
             bail!(
                 InvalidArgument,
-                "{path}.type: expected text, found a picture, which this model cannot see. SmolVLM can"
+                "{path}.type: expected text, found a picture, which this model cannot see. Qwen3.5 and SmolVLM can"
             );
         }
         let variables =
@@ -70,7 +71,8 @@ impl<'a> Chat<'a> {
         }
         let reasoned = messages.iter_mut().filter(|message| message[past_reasoning::KEY].is_string());
         reasoned.for_each(|message| model.past_reasoning().present(message));
-        if model.sees {
+        // Its templates take nothing but lists of parts, which is what a processor gives them.
+        if model.sight == Some(TowerFamily::Siglip) {
             messages
                 .iter_mut()
                 .for_each(|message| message["content"] = messages::parts(message["content"].take()).into());

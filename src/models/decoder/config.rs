@@ -20,6 +20,8 @@ pub struct DecoderConfig {
     pub layers: Vec<LayerSpec>,
     /// Layers share these, and so their tables. GPT-2 has none, and Gemma a second for its windowed layers.
     pub ropes: Vec<ScaledRope>,
+    /// In Qwen3.5, whose pairs take turns to rotate with time, row and column: how many have each of the last two.
+    pub picture_axes: Option<[u32; 2]>,
     pub final_norm: NormSpec,
     /// Whether the embedding table also makes the logits.
     pub tied: bool,
@@ -183,6 +185,7 @@ impl DecoderConfig {
             prefers_stored_head: false,
             logits: Activation::Identity,
             branches: Activation::Identity,
+            picture_axes: None,
             per_layer_inputs: None,
             scales_layers: false,
         })

@@ -188,6 +188,11 @@ impl GgufSettings<'_> {
         Ok(blocks - self.file.count(&self.key("nextn_predict_layers"), 0..=blocks - 1)?.unwrap_or(0))
     }
 
+    /// The start of an array.
+    pub fn first_of(&self, key: &str, count: usize) -> Option<Vec<Value>> {
+        self.metadata.values(&self.key(key), count)
+    }
+
     /// A number for each layer, if the key holds an array. A flag counts as 0 or 1.
     pub fn by_layer(&self, key: &str) -> Result<Option<Vec<u32>>> {
         let (key, layers) = (self.key(key), self.layers()? as usize);

@@ -2,6 +2,8 @@
 
 use std::f64::consts::TAU;
 
+use serde_json::Value;
+
 use crate::base::Result;
 use crate::base::config::as_positive;
 use crate::base::fields::Fields;
@@ -66,6 +68,12 @@ impl<'a> RopeFields<'a> {
     pub fn query_scaling(&self) -> Result<Option<QueryScaling>> {
         let Some(rate) = self.section.number("llama_4_scaling_beta", 0.0..=1e3)? else { return Ok(None) };
         Ok(Some(QueryScaling { rate, period: self.original_length()? }))
+    }
+
+    /// Qwen's [`picture_axes`](super::DecoderConfig::picture_axes).
+    pub fn picture_axes(&self) -> Result<[u32; 2]> {
+        let count = |value: &Value| u16::try_from(value.as_u64()?).ok().map(u32::from);
+        Ok(self.section.list("mrope_section", 3, "counts", count)?.map_or([11, 10], |counts| [counts[1], counts[2]]))
     }
 
     /// The config that has `key`, if either does.

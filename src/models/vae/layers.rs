@@ -137,7 +137,7 @@ impl<'a> Stack<'a> {
     }
 
     fn declare_conv(&mut self, name: &str, [inputs, outputs]: [u32; 2], window: Window) -> Result<Conv> {
-        Ok(Conv { norm: None, filters: self.scope.conv2d((name, outputs), inputs, window.side())?, window })
+        Ok(Conv { norm: None, filters: self.scope.convolution((name, outputs), &[inputs], window.side())?, window })
     }
 
     fn norm(&mut self, name: &str, channels: u32) -> Result<GroupNorm> {

@@ -150,6 +150,11 @@ impl CacheEntry {
         self.0.complete.borrow().as_ref().map(|contents| contents.files.clone()).unwrap_or_default()
     }
 
+    /// The paths of those that exist.
+    pub fn present_files(&self) -> Vec<String> {
+        self.known_files().into_iter().filter_map(|(path, version)| version.and(Some(path))).collect()
+    }
+
     /// Whether the version in use is whole, was loaded for `scope`, and has every file that has been found since.
     pub fn serves(&self, scope: Scope) -> bool {
         let has_all = |contents: Ref<CachedFiles>| {

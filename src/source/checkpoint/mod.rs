@@ -1,10 +1,13 @@
 //! The files of one model, wherever they are.
 
 mod attempts;
+mod projector;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
+
+use serde_json::Value;
 
 pub use self::attempts::Wanted;
 use super::address::{Address, Scope, Source, SourceOptions, is_gguf};
@@ -15,10 +18,10 @@ use super::http::download::{Download, Origin};
 use super::http::remote::{Found, Remote};
 use super::http::status::{self, Version};
 use super::index::TensorIndex;
-use super::listing::Listing;
+use super::listing::{Listing, is_projector};
 use super::local::Local;
 use super::safetensors;
-use crate::base::{Code, Error, Result, alternatives};
+use crate::base::{Code, Error, Result, alternatives, json};
 use crate::formats::is_relative_path;
 use crate::{bail, ensure};
 
@@ -199,6 +202,19 @@ impl Checkpoint {
         file.read(0..file.size()).await.map(Some)
     }
 
+    /// A JSON file, or null if there is none.
+    pub async fn read_json(&self, path: &str) -> Result<Value> {
+        self.read_optional(path).await?.map_or(Ok(Value::Null), |bytes| json::parse(path, &bytes))
+    }
+
+    /// Adds the files that have been looked up since a model's load to its cached version, so that they too are found
+    /// with no network.
+    pub async fn remember_files(&self) {
+        if let (Location::Remote(origin), Some(cache)) = (&self.0.place, self.cache()) {
+            cache.finish(origin.remote.commit.get().cloned(), self.0.scope).await;
+        }
+    }
+
     /// As [`read_optional`](Self::read_optional), for a file that earlier releases never looked for. A model that one
     /// of them cached has to load with no request, so there it counts as absent.
     pub async fn read_if_known(&self, path: &str) -> Result<Option<Vec<u8>>> {
@@ -231,8 +247,8 @@ impl Checkpoint {
                 }
             }
         }
-        let known = self.cache().filter(|cache| cache.is_complete()).map(CacheEntry::known_files).unwrap_or_default();
-        let mut paths: Vec<_> = known.into_iter().filter_map(|(path, version)| version.and(Some(path))).collect();
+        let mut paths =
+            self.cache().filter(|cache| cache.is_complete()).map(CacheEntry::present_files).unwrap_or_default();
         if !paths.iter().any(|path| path.ends_with(".safetensors")) {
             paths = self.listing().await.map(|listing| listing.paths).unwrap_or_default();
         }
@@ -278,7 +294,7 @@ impl Checkpoint {
 /// A model in the cache knows the file of its variant, and so loads without the network.
 async fn remote_file(Origin { remote, cache }: &Origin) -> Result<Option<String>> {
     let Some(variant) = &remote.address.variant else { return Ok(remote.address.file.clone()) };
-    let known = cache.as_ref().and_then(|cache| cache.known_files().into_keys().next());
+    let known = cache.as_ref().and_then(|cache| cache.present_files().into_iter().find(|path| !is_projector(path)));
     if known.is_some() && cache.as_ref().is_some_and(CacheEntry::is_complete) {
         return Ok(known);
     }

@@ -9,9 +9,10 @@ use crate::weights::transform::{TensorWriter, Transform};
 use crate::weights::upload::Piece;
 
 impl WeightLoader {
-    /// A stored `[outputs, inputs, side, side]` as rows of `[side, side, inputs]`. It keeps the stored type.
-    pub fn filters(&mut self, name: &str, outputs: u32, inputs: u32, side: u32) -> Result<Matrix> {
-        let info = self.check_shape(name, &[outputs, inputs, side, side])?;
+    /// A stored `[outputs, inputs.., side, side]` as rows of `[side, side, inputs..]`. It keeps the stored type.
+    pub fn filters(&mut self, name: &str, outputs: u32, inputs: &[u32], side: u32) -> Result<Matrix> {
+        let info = self.check_shape(name, &[&[outputs], inputs, &[side, side]].concat())?;
+        let inputs: u32 = inputs.iter().product();
         let (dtype, start, file) = (float_type(name, info)?, info.bytes.start, self.index.get(name)?.0.clone());
         let format = self.stored_format(name)?;
         let cols = inputs * side * side;

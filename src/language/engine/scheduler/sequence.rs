@@ -155,11 +155,19 @@ impl Sequence {
                 self.pending.push_back(guess);
                 guess.unwrap_or(Row::FED)
             });
-            let (angles, step) =
-                (position + self.angles_offset.unwrap_or(0), (position + 1).saturating_sub(self.prompt_len()));
+            let (angles, step) = (
+                self.rotary_position(position) + self.angles_offset.unwrap_or(0),
+                (position + 1).saturating_sub(self.prompt_len()),
+            );
             rows.push(Row { slot: self.slot, position, token, angles, step, flags: 0 });
         }
         rows
+    }
+
+    fn rotary_position(&self, position: u32) -> u32 {
+        let known = &self.job.spec.rotary_positions;
+        let index = position.min(self.prompt_len());
+        known.get(index as usize).map_or(position, |known| known + position - index)
     }
 
     /// Call it before a head whose first row of this sequence is at `position`.

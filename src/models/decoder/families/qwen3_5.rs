@@ -53,7 +53,8 @@ const MAX_HEADS: u32 = 1024;
 
 fn read(config: &Fields) -> Result<DecoderConfig> {
     config.expect_string("hidden_act", "silu")?;
-    let rope = ScaledRope::partial(&RopeFields::of(config)?, llama::heads(config)?.head_dim)?;
+    let fields = RopeFields::of(config)?;
+    let rope = ScaledRope::partial(&fields, llama::heads(config)?.head_dim)?;
     let mut model = llama::with_attention_bias(llama::base(config, vec![rope])?, config)?;
     for attention in model.attentions_mut() {
         (attention.head_norm, attention.gates) = (true, Some(OutputGates::BesideQueries));
@@ -67,7 +68,7 @@ fn read(config: &Fields) -> Result<DecoderConfig> {
         }
     }
     model.final_norm.from_one = true;
-    Ok(DecoderConfig { names: &NAMES, ..model })
+    Ok(DecoderConfig { names: &NAMES, picture_axes: Some(fields.picture_axes()?), ..model })
 }
 
 fn delta_shape(config: &Fields) -> Result<DeltaShape> {
@@ -97,6 +98,8 @@ fn to_json(file: &GgufSettings) -> Result<Value> {
     json["linear_num_key_heads"] = file.size("ssm.group_count")?.into();
     json["linear_num_value_heads"] = heads.into();
     json["full_attention_interval"] = file.size_or_zero("full_attention_interval")?.unwrap_or(4).into();
+    let section = if json["rope_scaling"].is_object() { &mut json["rope_scaling"] } else { &mut json };
+    section["mrope_section"] = file.first_of("rope.dimension_sections", 3).into();
     if let Some(marks) = file.by_layer("attention.recurrent_layers")? {
         json["layer_types"] = marks.into_iter().map(|mark| if mark > 0 { LINEAR } else { FULL }).collect();
     }

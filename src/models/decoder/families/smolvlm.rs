@@ -1,4 +1,4 @@
-//! SmolVLM's decoder, which is a Llama. `models::siglip` has its tower.
+//! SmolVLM's decoder, which is a Llama. `models::vit` has its tower.
 
 use serde_json::json;
 

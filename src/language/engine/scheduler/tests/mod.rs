@@ -121,6 +121,7 @@ impl Rig {
         let reply = Reply::default();
         let presence_penalty = f32::from(request.has_penalties);
         let outcome = self.queue.add(GenerationJob {
+            rotary_positions: [].into(),
             prompt: request.prompt.as_slice().into(),
             max_tokens: request.max_tokens,
             sampling: Sampling { seed: request.seed, presence_penalty, logprobs: Some(0), ..Sampling::default() },
