@@ -46,6 +46,7 @@ const WAYS = {
     const headers = { range: `bytes=${start}-${start + length - 1}` };
     const reader = (await fetch(url, { headers, cache: 'no-store' })).body.getReader({ mode: 'byob' });
     for (let offset = 0; offset < length; offset += disk.size) {
+      // @ts-expect-error TypeScript's DOM library lacks `min`.
       const { value } = await reader.read(disk.bytes, { min: Math.min(disk.size, length - offset) });
       disk.bytes = new Uint8Array(value.buffer);
       upload(offset, disk.bytes);
@@ -89,7 +90,7 @@ export async function measure({ fileNames }) {
       ceilings[name] = Math.min(ceilings[name] ?? Infinity, taken);
     }
     const root = await navigator.storage.getDirectory();
-    for (const name of await Array.fromAsync(root.keys())) await root.removeEntry(name);
+    for await (const name of root.keys()) await root.removeEntry(name);
   }
   return { ceilings };
 }

@@ -1,5 +1,5 @@
 // A GGUF model's tower, from the mmproj files that llama.cpp's converter wrote.
-/* global ask, model */
+/* global ask */
 import assert from 'node:assert/strict';
 import fs from 'node:fs';
 import path from 'node:path';

@@ -56,7 +56,10 @@ impl Checker {
     /// Panics with `case` unless the program that `record` makes can run on `device`.
     pub fn check(&mut self, case: &str, device: Capabilities, record: impl FnOnce(&mut Program) -> Result<()>) {
         let mut program = Program::new(device.max_binding_bytes);
-        let lowered = record(&mut program).and_then(|()| lower(&program, device));
+        self.check_lowered(case, device, record(&mut program).and_then(|()| lower(&program, device)));
+    }
+
+    pub fn check_lowered(&mut self, case: &str, device: Capabilities, lowered: Result<Lowered>) {
         let lowered = lowered.unwrap_or_else(|error| panic!("{case}: {error}"));
         assert!(!lowered.launches.is_empty(), "{case}: nothing runs");
         for launch in &lowered.launches {

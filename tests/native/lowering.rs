@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 
+use holdfast::backend::webgpu::lower_probe;
 use holdfast::embedding::HeadSpec;
 use holdfast::embedding::network::{BATCH_TOKENS, EncoderNetwork, longest_input, rows_for};
 use holdfast::formats::{BlockType, StoredType};
@@ -227,6 +228,16 @@ fn the_vae_of_klein_fits() {
                 .check(&format!("encoding {side} px {case}"), device, |program| vae.encode(program, picture, &latents));
         }
     });
+}
+
+#[test]
+fn the_probe_of_integer_speed_fits() {
+    let mut checker = Checker::default();
+    for (tier, device) in tiers() {
+        for integer in [false, true] {
+            checker.check_lowered(&format!("the probe on {tier}"), device, lower_probe(device, integer, 1));
+        }
+    }
 }
 
 #[test]

@@ -29,7 +29,7 @@ export function startSeeing(page, source, options = {}) {
     globalThis.blobOf = async (name) => (await fetch(`${folder}/${name}.png`)).blob();
     globalThis.ask = async (messages, more, options) => {
       const request = { messages, temperature: 0, max_tokens: 4, logprobs: true, ...more };
-      const { choices, usage } = await model.chat.completions.create(request, options);
+      const { choices, usage } = await globalThis.model.chat.completions.create(request, options);
       const logprobs = choices[0].logprobs.content.map((step) => step.logprob);
       return { logprobs, tokens: usage.prompt_tokens, cached: usage.prompt_tokens_details.cached_tokens };
     };

@@ -18,7 +18,7 @@ mod template;
 
 pub use executor::{Commands, Executor};
 pub use launch::{Launch, MAX_STORAGE_BINDINGS, PARAMS_BYTES, Variant};
-pub use lower::{Lowered, lower};
+pub use lower::{Lowered, lower, lower_probe};
 pub use pace::{Pace, PacedRun};
 pub use plan::Plan;
 pub use planner::Planner;
