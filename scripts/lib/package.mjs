@@ -16,6 +16,8 @@ const ENGINES = ['text', 'grammar'];
 const ENGINE_INPUTS = ['protocol', '.cargo', 'Cargo.toml', 'Cargo.lock'];
 /** The crates are libraries for their tests. cargo optimises across crates only when it builds the module alone. */
 const BUILD_MODULE = ['rustc', '--lib', '--crate-type', 'cdylib'];
+/** Inlining less than `opt-level = "s"` does makes the wasm smaller. `"z"` would slow the shape cache down. */
+const RELEASE = ['--release', '--locked', '--', '-C', 'llvm-args=-inline-threshold=30'];
 const STAMP = path.join(DIST, '.stamp');
 
 function filesUnder(file) {
@@ -67,7 +69,7 @@ function generateBindings(dev) {
   const stamp = digest('bindings', sources().filter((file) => !file.startsWith(scripts)));
   if (isStamped(`${folder}.stamp`, stamp)) return folder;
 
-  run('cargo', [...BUILD_MODULE, '--target', WASM_TARGET, ...(dev ? [] : ['--release', '--locked'])]);
+  run('cargo', [...BUILD_MODULE, '--target', WASM_TARGET, ...(dev ? [] : RELEASE)]);
   for (const stale of [folder, `${folder}.stamp`]) fs.rmSync(stale, { recursive: true, force: true });
   run('wasm-bindgen', [input, '--target', 'web', '--omit-default-module-path', '--out-dir', folder]);
   wrapBindings(folder);
