@@ -38,7 +38,7 @@ export class Instance {
       exports.__wbindgen_start();
       if (name === 'runtime') instance.#withoutModels = exports;
     });
-    instance.#introducePackage();
+    instance.#introducePackage(await compileWasm(name));
     return instance;
   }
 
@@ -68,8 +68,9 @@ export class Instance {
   }
 
   /** `src/base/package.rs` is the other side. */
-  #introducePackage(): void {
+  #introducePackage(module: WebAssembly.Module): void {
     this.bindings.setup({
+      module,
       makeError: (code: HoldfastErrorCode, message: string) => new HoldfastError(code, message),
       loadSandbox,
       hold: (resource: object, end: string) => this.#guard.hold(resource, end),

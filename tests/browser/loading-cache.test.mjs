@@ -178,11 +178,13 @@ hubTest('workers move large pieces, unless a policy forbids them', medium, async
   await assertLoadsFromCache(page, hub, expected);
   assert.equal(await pageReadLargePieces(), false);
 
-  await page.evaluate((model) => {
+  await page.evaluate(() => {
     const policy = { httpEquiv: 'Content-Security-Policy', content: "worker-src 'none'" };
     document.head.append(Object.assign(document.createElement('meta'), policy));
-    return holdfast.deleteCachedModel(model);
-  }, MODEL);
+  });
+  // The page's checksums are those of the workers.
+  await assertLoadsFromCache(page, hub, expected);
+  await page.evaluate((model) => holdfast.deleteCachedModel(model), MODEL);
   assert.equal(await loadIn(page), expected);
   await assertLoadsFromCache(page, hub, expected);
   assert.equal(await pageReadLargePieces(), true);

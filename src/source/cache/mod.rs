@@ -4,6 +4,7 @@
 //! So tabs cannot spoil each other's work, versions cannot mix, and a lost or damaged piece is fetched again.
 
 pub mod catalog;
+mod checksum;
 mod disk;
 mod entry;
 mod folder;
