@@ -18,9 +18,6 @@ extern "C" {
     #[wasm_bindgen(method, js_name = loadSandbox)]
     fn load_sandbox(this: &Package, name: &str) -> Promise;
 
-    #[wasm_bindgen(method, getter)]
-    fn module(this: &Package) -> JsValue;
-
     #[wasm_bindgen(method)]
     fn hold(this: &Package, resource: &JsValue, end: &str);
 
@@ -47,11 +44,6 @@ pub fn make_error(error: &Error) -> Option<JsValue> {
 
 pub(super) fn load_sandbox(name: &str) -> Result<Promise> {
     with(|package| package.load_sandbox(name)).ok_or_else(|| error!(Internal, "the package has not been set up"))
-}
-
-/// The compiled `WebAssembly.Module` with which this instance began.
-pub fn module() -> JsValue {
-    with(Package::module).unwrap_or_default()
 }
 
 /// Has the package end a resource if this instance traps, after which no destructor runs.

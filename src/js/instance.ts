@@ -38,7 +38,7 @@ export class Instance {
       exports.__wbindgen_start();
       if (name === 'runtime') instance.#withoutModels = exports;
     });
-    instance.#introducePackage(await compileWasm(name));
+    instance.#introducePackage();
     return instance;
   }
 
@@ -68,9 +68,8 @@ export class Instance {
   }
 
   /** `src/base/package.rs` is the other side. */
-  #introducePackage(module: WebAssembly.Module): void {
+  #introducePackage(): void {
     this.bindings.setup({
-      module,
       makeError: (code: HoldfastErrorCode, message: string) => new HoldfastError(code, message),
       loadSandbox,
       hold: (resource: object, end: string) => this.#guard.hold(resource, end),

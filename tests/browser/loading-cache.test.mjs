@@ -182,7 +182,7 @@ hubTest('workers move large pieces, unless a policy forbids them', medium, async
     const policy = { httpEquiv: 'Content-Security-Policy', content: "worker-src 'none'" };
     document.head.append(Object.assign(document.createElement('meta'), policy));
   });
-  // The page's checksums are those of the workers.
+  // The page reads what the workers wrote.
   await assertLoadsFromCache(page, hub, expected);
   await page.evaluate((model) => holdfast.deleteCachedModel(model), MODEL);
   assert.equal(await loadIn(page), expected);

@@ -154,27 +154,22 @@ hubTest("a browser that writes a view's whole buffer stores only each piece's by
   assert.ok(stored < Object.values(hub.files).reduce((sum, { size }) => sum + size, 2000), `${stored} bytes`);
 });
 
-for (const [job, withEvent] of [
-  ['write', true],
-  ['write', false],
-  ['sum', true],
-]) {
+for (const withEvent of [true, false]) {
   hubTest(
-    `a disk worker that dies in a ${job} ${withEvent ? 'with' : 'without'} an event leaves the model uncached`,
+    `a disk worker that dies in a write ${withEvent ? 'with' : 'without'} an event leaves the model uncached`,
     medium,
     async (page, hub) => {
       const expected = await loadIn(page, MODEL, UNCACHED);
-      await page.evaluate(([job, withEvent]) => {
+      await page.evaluate((withEvent) => {
         globalThis.stallMs = 3000;
         const { postMessage } = Worker.prototype;
         Worker.prototype.postMessage = function (...message) {
-          if (message[0].job !== job) return postMessage.apply(this, message);
           Worker.prototype.postMessage = postMessage;
           structuredClone(message[0], { transfer: message[1] });
           this.terminate();
           if (withEvent) setTimeout(() => this.dispatchEvent(new ErrorEvent('error')));
         };
-      }, [job, withEvent]);
+      }, withEvent);
       const patience = new Promise((resolve) => setTimeout(resolve, 60_000).unref());
       assert.equal(await Promise.race([loadIn(page), patience]), expected);
       assert.match((await takeWarnings(page)).join(), /without being cached.*worker/);

@@ -1,4 +1,4 @@
-//! Sums pieces and moves them between memory and storage, on worker threads where it can.
+//! Moves pieces between memory and storage, on worker threads where it can.
 
 use std::cell::{Cell, RefCell};
 use std::pin::pin;
@@ -8,46 +8,24 @@ use js_sys::{Array, Promise, Uint8Array};
 use wasm_bindgen::prelude::*;
 use wasm_bindgen_futures::JsFuture;
 use web_sys::{Blob, Url, Worker};
+use xxhash_rust::xxh64::Xxh64;
 
-use super::checksum;
 use super::folder::Folder;
 use super::layout::{CachedPiece, MAX_PIECE_BYTES};
 use crate::base::bytes;
 use crate::base::js_host::{object, property, sleep};
-use crate::base::package::{self, EndOnTrap};
+use crate::base::package::EndOnTrap;
 
 /// A smaller piece is not worth starting a thread for.
 const WORKER_BYTES: u32 = 1 << 20;
+/// Bytes are summed through a window of wasm memory that stays in the processor's cache.
+const WINDOW_BYTES: u32 = 128 << 10;
 /// No event tells of a worker that the browser ends. One that is silent for this long counts as dead.
 const SILENCE_MS: f64 = 20_000.0;
 
 thread_local! {
     /// Set when a worker died, or did not start, as under a strict Content Security Policy.
     static WORKERS_REFUSED: Cell<bool> = const { Cell::new(false) };
-}
-
-/// What a worker does with a piece's bytes.
-#[derive(Clone, Copy)]
-enum Job<'a> {
-    /// It sums them too.
-    Read(&'a Folder, &'a CachedPiece),
-    Sum {
-        start: u64,
-    },
-    Write(&'a Folder, &'a CachedPiece),
-}
-
-impl Job<'_> {
-    fn message(self, bytes: &Uint8Array) -> JsValue {
-        let (job, seed, file) = match self {
-            Self::Read(folder, piece) => ("read", piece.start, Some((folder, piece))),
-            Self::Sum { start } => ("sum", start, None),
-            Self::Write(folder, piece) => ("write", piece.start, Some((folder, piece))),
-        };
-        let path: Array = file.iter().flat_map(|(folder, _)| &folder.path).map(JsValue::from).collect();
-        let name = JsValue::from(file.map(|(_, piece)| piece.name()));
-        object(&[("job", &job.into()), ("path", &path), ("name", &name), ("seed", &seed.into()), ("bytes", bytes)])
-    }
 }
 
 /// The threads and buffers of the transfers in progress, which end with it.
@@ -76,27 +54,21 @@ impl Disk {
     /// `None` if the piece is missing or damaged.
     pub async fn read(&self, folder: &Folder, piece: &CachedPiece) -> Option<Uint8Array> {
         let mut bytes = self.buffer().subarray(0, piece.length);
-        if let Some(checksum) = self.on_worker(Job::Read(folder, piece), &mut bytes).await {
-            return (checksum == piece.checksum).then_some(bytes);
+        if !self.transfer(folder, piece, &mut bytes, false).await {
+            self.recycle(&bytes);
+            // This also reads a file on which another tab's worker has a lock.
+            let read = async || folder.read(&piece.name(), piece.length.into()).await.ok();
+            // A read fails if another tab writes the same piece anew at that moment.
+            bytes = match read().await {
+                Some(bytes) => bytes,
+                None => read().await?,
+            };
         }
-        self.recycle(&bytes);
-        // This also reads a file on which another tab's worker has a lock.
-        let read = async || folder.read(&piece.name(), piece.length.into()).await.ok();
-        // A read fails if another tab writes the same piece anew at that moment.
-        let bytes = match read().await {
-            Some(bytes) => bytes,
-            None => read().await?,
-        };
-        (bytes.length() == piece.length && checksum::of(piece.start, &bytes) == piece.checksum).then_some(bytes)
-    }
-
-    /// Of the bytes that begin at `start` in their file.
-    pub async fn checksum(&self, start: u64, bytes: &mut Uint8Array) -> u64 {
-        self.on_worker(Job::Sum { start }, bytes).await.unwrap_or_else(|| checksum::of(start, bytes))
+        (bytes.length() == piece.length && checksum(piece.start, &bytes) == piece.checksum).then_some(bytes)
     }
 
     pub async fn write(&self, folder: &Folder, piece: &CachedPiece, bytes: &mut Uint8Array) -> Result<(), JsValue> {
-        if self.on_worker(Job::Write(folder, piece), bytes).await.is_none() {
+        if !self.transfer(folder, piece, bytes, true).await {
             if bytes.length() != piece.length {
                 _ = folder.remove(&piece.name()).await;
                 return Err("the worker that writes to it has stopped".into());
@@ -107,26 +79,28 @@ impl Disk {
         Ok(())
     }
 
-    /// The checksum, or 0 for a write, if a worker did the job. If one died, it took `bytes` along, and left an empty
-    /// view.
-    async fn on_worker(&self, job: Job<'_>, bytes: &mut Uint8Array) -> Option<u64> {
-        if bytes.length() < WORKER_BYTES || WORKERS_REFUSED.get() {
-            return None;
+    /// Whether a worker did it. If one died, it took `bytes` along, and left an empty view.
+    async fn transfer(&self, folder: &Folder, piece: &CachedPiece, bytes: &mut Uint8Array, write: bool) -> bool {
+        if piece.length < WORKER_BYTES || WORKERS_REFUSED.get() {
+            return false;
         }
         let idle = self.idle.borrow_mut().pop();
         let thread = match idle {
             Some(thread) => Ok(thread),
             None => Thread::start().await,
         };
-        let thread = thread.inspect_err(|_| WORKERS_REFUSED.set(true)).ok()?;
+        let Ok(thread) = thread.inspect_err(|_| WORKERS_REFUSED.set(true)) else { return false };
+        let path: Array = folder.path.iter().map(JsValue::from).collect();
+        let request =
+            object(&[("path", &path), ("name", &piece.name().into()), ("bytes", bytes), ("write", &write.into())]);
         let answer = async {
-            thread.worker.post_message_with_transfer(&job.message(bytes), &Array::of1(&bytes.buffer()))?;
+            thread.worker.post_message_with_transfer(&request, &Array::of1(&bytes.buffer()))?;
             thread.answer().await
         };
-        let answer = answer.await.inspect_err(|_| WORKERS_REFUSED.set(true)).ok()?;
+        let Ok(answer) = answer.await.inspect_err(|_| WORKERS_REFUSED.set(true)) else { return false };
         self.idle.borrow_mut().push(thread);
         *bytes = property(&answer, "bytes").unchecked_into();
-        property(&answer, "checksum").try_into().ok()
+        property(&answer, "done").is_truthy()
     }
 }
 
@@ -134,6 +108,17 @@ impl Drop for Disk {
     fn drop(&mut self) {
         self.buffers.get_mut().iter().for_each(bytes::free);
     }
+}
+
+pub fn checksum(seed: u64, bytes: &Uint8Array) -> u64 {
+    let (mut hash, mut window) = (Xxh64::new(seed), vec![0; bytes.length().min(WINDOW_BYTES) as usize]);
+    for start in (0..bytes.length()).step_by(WINDOW_BYTES as usize) {
+        let part = bytes.subarray(start, start + WINDOW_BYTES);
+        let window = &mut window[..part.length() as usize];
+        part.copy_to(window);
+        hash.update(window);
+    }
+    hash.digest()
 }
 
 struct Thread {
@@ -151,7 +136,6 @@ impl Thread {
         Url::revoke_object_url(&url)?;
         let worker = worker?;
         let thread = Self { _on_trap: EndOnTrap::new(&worker, "terminate"), worker };
-        thread.worker.post_message(&package::module())?;
         thread.answer().await?;
         Ok(thread)
     }

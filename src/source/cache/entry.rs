@@ -13,7 +13,7 @@ use futures::future::{Either, select};
 use futures::lock::Mutex;
 use wasm_bindgen::JsValue;
 
-use super::disk::Disk;
+use super::disk::{self, Disk};
 use super::folder::{self, Folder};
 use super::layout::{self, CachedFiles, CachedPiece, FileId, Manifest};
 use super::lock::Lock;
@@ -288,10 +288,15 @@ impl CacheEntry {
         if !self.is_writable() || span.is_empty() {
             return;
         }
-        let (entry, disk, start, length) = (self.clone(), self.disk(), span.start, bytes.length());
+        let piece = CachedPiece {
+            file,
+            start: span.start,
+            length: bytes.length(),
+            checksum: disk::checksum(span.start, &bytes),
+        };
+        self.0.touched.borrow_mut().insert(piece);
+        let (entry, disk) = (self.clone(), self.disk());
         writes::start(async move {
-            let piece = CachedPiece { file, start, length, checksum: disk.checksum(start, &mut bytes).await };
-            entry.0.touched.borrow_mut().insert(piece);
             if entry.attempt(async |folder| disk.write(folder, &piece, &mut bytes).await).await {
                 entry.0.pieces.borrow_mut().insert(piece);
             }

@@ -4,7 +4,6 @@
 //! So tabs cannot spoil each other's work, versions cannot mix, and a lost or damaged piece is fetched again.
 
 pub mod catalog;
-mod checksum;
 mod disk;
 mod entry;
 mod folder;
