@@ -266,3 +266,58 @@ imageTest('a LoRA that is refused, aborted or struck by a loss leaves nothing be
   for (const { code, message } of found.refused) assert.match(`${code} ${message}`, /^invalid-argument loras/);
   assert.deepEqual(found.end, ['AbortError', [0, 0], 0, 2, 0]);
 });
+
+for (const fault of ['an abort', 'a loss']) {
+  imageTest(`${fault} leaves nothing behind in a load of parts, an edit or its previews`, async (page, { t }) => {
+    const parts = {
+      transformer: `${FILES}/transformer.gguf`,
+      textEncoder: `${FILES}/qwen3.gguf`,
+      vae: `${FILES}/small-decoder.safetensors`,
+    };
+    const { clean, struck } = await page.evaluate(
+      async ([parts, fault]) => {
+        const devices = adapter.useTier('shipping');
+        adapter.compileNothing();
+        const runtime = await holdfast.createRuntime({ deviceLost: 'recover' });
+        const edit = { ...(await images.editOf('mask')), ...images.SMALL, strength: 1, preview: true };
+        const run = async (at) => {
+          const [controller, submitted, previews] = [new AbortController(), { load: 0, edit: 0 }, []];
+          const { signal } = controller;
+          let [stage, model] = ['load'];
+          const stop = adapter.intercept(GPUQueue, 'submit', () => {
+            if (submitted[stage]++ !== at?.index || stage !== at.stage) return;
+            queueMicrotask(() => (fault === 'an abort' ? controller.abort() : devices.at(-1).destroy()));
+          });
+          const before = devices.length;
+          let outcome = 'done';
+          try {
+            model = await holdfast.loadImageModel(images.KLEIN, { runtime, signal, ...parts });
+            stage = 'edit';
+            await model.generate({ ...edit, signal, onStep: ({ preview }) => previews.push(preview.width) });
+          } catch (error) {
+            outcome = error.name;
+          }
+          stop();
+          model?.dispose();
+          const { gpuBytes, liveObjects } = runtime.stats();
+          return { at, submitted, outcome, previews, losses: devices.length - before, gpuBytes, liveObjects };
+        };
+        const [clean, struck] = [await run(), []];
+        const { load, edit: edits } = clean.submitted;
+        for (const index of [0, load >> 1, load - 1]) struck.push(await run({ stage: 'load', index }));
+        for (let index = 0; index < edits; index++) struck.push(await run({ stage: 'edit', index }));
+        return { clean, struck };
+      },
+      [parts, fault],
+    );
+    t.diagnostic(`submissions: ${JSON.stringify(clean.submitted)}`);
+    assert.deepEqual([clean.outcome, clean.previews, clean.gpuBytes], ['done', [4, 4], 0]);
+    for (const { at, outcome, previews, losses, gpuBytes, liveObjects } of struck) {
+      const where = JSON.stringify(at);
+      if (fault === 'an abort') assert.equal(outcome, 'AbortError', where);
+      else assert.deepEqual([outcome, previews, losses], ['done', clean.previews, 1], where);
+      assert.equal(gpuBytes, 0, where);
+      assert.ok(liveObjects <= clean.liveObjects, `${where}: ${liveObjects} objects against ${clean.liveObjects}`);
+    }
+  });
+}
