@@ -24,6 +24,9 @@ async function sums(page, hub) {
 }
 
 async function assertLoadsOffline(page, hub, expected, source = MODEL) {
+  // A load that has just failed may have left a request on its way. A round trip to each server lets that arrive first.
+  const servers = [hub.url, `${hub.cdn}/${hub.revisions.get('main')}/`, hub.host];
+  await page.evaluate((urls) => Promise.all(urls.map((url) => fetch(url))), servers);
   hub.reset();
   assert.equal(await loadIn(page, source), expected);
   assert.deepEqual([hub.requests, (await list(page)).map(({ complete }) => complete)], [[], [true]]);
