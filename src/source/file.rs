@@ -8,6 +8,7 @@ use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use js_sys::Uint8Array;
 use web_sys::Blob;
 
+use super::backlog::Backlog;
 use super::chunk::Chunk;
 use super::http::download::{Download, GAP_BYTES};
 use super::local;
@@ -168,8 +169,14 @@ async fn stream_boxed(wanted: &[(File, Vec<Span>)], deliver: &Deliver<'_>) -> Re
         cache.expect_bytes(reads.iter().map(|(_, spans)| ranges::total(spans)).sum()).await;
     }
     let any_long = reads.iter().any(|(_, spans)| ranges::total(spans) > BUFFERED_BYTES);
+    let backlog = &Backlog::default();
     let reads = reads.into_iter().map(|(place, spans)| async move {
-        wanted[place].0.run(&spans, &async |chunk| deliver(place, chunk).await).await
+        let _turn = if any_long { backlog.admit().await } else { None };
+        let deliver = async |chunk: Chunk| {
+            backlog.note(ranges::length(&chunk.span));
+            deliver(place, chunk).await
+        };
+        wanted[place].0.run(&spans, &deliver).await
     });
     stream::iter(reads).buffer_unordered(if any_long { LONG_LANES } else { LANES }).try_collect().await
 }

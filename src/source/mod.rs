@@ -1,6 +1,7 @@
 //! Where a checkpoint's bytes come from: addresses, local files, HTTP, and the download cache.
 
 mod address;
+mod backlog;
 pub mod cache;
 mod checkpoint;
 mod chunk;

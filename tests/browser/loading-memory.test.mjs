@@ -4,7 +4,7 @@ import assert from 'node:assert/strict';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { generatedLlama } from '../support/checkpoints.mjs';
 import { MODEL } from '../support/hub.mjs';
-import { hubTest } from '../support/loading.mjs';
+import { hubTest, until } from '../support/loading.mjs';
 
 const MAX_BYTES = 256e6;
 
@@ -40,3 +40,33 @@ for (const layers of [32, 320]) {
     await page.evaluate((model) => holdfast.deleteCachedModel(model), MODEL);
   });
 }
+
+/** Starts a load whose requests are long, with a page that is busy for `busyMs` at each report of progress. */
+function startLongLoad(page, busyMs) {
+  return page.evaluate(([model, busyMs]) => {
+    const onProgress = () => {
+      for (const end = performance.now() + busyMs; performance.now() < end;);
+    };
+    load(model, { cache: false, onProgress }).catch(() => {});
+  }, [MODEL, busyMs]);
+}
+
+const longModel = () => generatedLlama({ layers: 64 });
+
+hubTest('a page that is slower than the network reads one long response at a time', longModel, async (page, hub) => {
+  await startLongLoad(page, 100);
+  await until(() => hub.sent > 10e6, 'the first response');
+  hub.mostOpen = 0;
+  await until(() => hub.sent > 35e6, 'most of it');
+  assert.ok(hub.mostOpen <= 1 && hub.open <= 1, `${hub.open} responses are open`);
+});
+
+hubTest('a network that is slower than the page gets two long requests at a time', longModel, async (page, hub) => {
+  hub.intercept = (_, response) => {
+    const write = response.write.bind(response);
+    response.write = (bytes, done) => write(bytes, () => setTimeout(done, 40));
+  };
+  await startLongLoad(page, 0);
+  await until(() => hub.sent > 15e6, 'a third of the first response');
+  assert.equal(hub.open, 2);
+});
