@@ -15,7 +15,7 @@ from pathlib import Path
 
 from formats.hf import SHAPES, copy_checkpoint, widen, write_random
 
-PEER_FORMATS = ["gguf-f16", "gguf-q4", "onnx-f32", "onnx-f16", "onnx-q4"]
+PEER_FORMATS = ["gguf-f16", "gguf-q4", "onnx-f32", "onnx-f16", "onnx-q4", "onnx-q4f32"]
 
 
 def convert(out: Path, name: str) -> None:

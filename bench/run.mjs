@@ -17,6 +17,7 @@ or a plain checkpoint, which only Holdfast reads. The default is ${DEFAULT_MODEL
   --formats LIST        of hf, hf-q8, hf-q4, hf-gguf (Holdfast), example, example-q8, example-q4 (examples/llama.js),
                         gguf-* (wllama), onnx-* (Transformers.js)
   --quantize q8|q4      the same as hf-q8 or hf-q4 in place of hf
+  --threads N           run every runtime on its CPU back end, with this many threads
   --workloads LIST      instead of one reply, time Holdfast on any of parallel, switch, schema, speculation
   --prompt-tokens N     512
   --new-tokens N        128
@@ -38,6 +39,7 @@ const { values: flags, positionals } = parseArgs({
   options: {
     formats: { type: 'string' },
     quantize: { type: 'string' },
+    threads: { type: 'string' },
     workloads: { type: 'string' },
     'prompt-tokens': { type: 'string', default: '512' },
     'new-tokens': { type: 'string', default: '128' },
@@ -69,7 +71,7 @@ const isOurs = (format) => /^(hf|example)/.test(format);
 function entriesOf(folder) {
   const isCheckpoint = fs.existsSync(path.join(folder, 'config.json'));
   const present = isCheckpoint ? ['hf'] : fs.readdirSync(folder).filter((name) => /^(hf$|gguf-|onnx-)/.test(name));
-  const gguf = present.find((name) => name.startsWith('gguf-'));
+  const gguf = present.findLast((name) => name.startsWith('gguf-'));
   const own = gguf && !present.includes('hf') ? 'hf-gguf' : 'hf';
   const formats = flags.formats?.split(',') ?? (flags.workloads ? [own] : [...new Set([own, ...present])]);
   if (present.length === 0) throw new Error(`${folder}: expected config.json, or the folders of make_models.py`);
@@ -101,6 +103,7 @@ await main(async () => {
   if (flags.help) return console.log(USAGE);
   const settings = {
     workloads: flags.workloads?.split(','),
+    threads: flags.threads && number('threads', 1),
     promptTokens: number('prompt-tokens', 1),
     newTokens: number('new-tokens', 2),
     runs: number('runs', 1),

@@ -6,6 +6,7 @@
 pub mod backend;
 pub mod base;
 pub mod bindings;
+pub mod cpu;
 pub mod eager;
 pub mod embedding;
 pub mod formats;

@@ -10,8 +10,13 @@ import onnx
 
 from . import PEER_SHARD_BYTES
 
-# The builder's name for each precision, and the suffix under which Transformers.js looks for it.
-PRECISIONS = {"f32": ("fp32", ""), "f16": ("fp16", "_fp16"), "q4": ("int4", "_q4f16")}
+# The builder's name for each precision, the device that it builds for, and the suffix under which Transformers.js looks.
+PRECISIONS = {
+    "f32": ("fp32", "cpu", ""),
+    "f16": ("fp16", "webgpu", "_fp16"),
+    "q4": ("int4", "webgpu", "_q4f16"),
+    "q4f32": ("int4", "cpu", "_q4"),
+}
 
 
 def shard_weights(model: onnx.ModelProto, file_name: str) -> int:
@@ -29,9 +34,9 @@ def shard_weights(model: onnx.ModelProto, file_name: str) -> int:
 
 
 def write(out: Path, hf: Path, precision: str) -> None:
-    builder_precision, suffix = PRECISIONS[precision]
+    builder_precision, device, suffix = PRECISIONS[precision]
     built = out / "built"
-    builder = [sys.executable, "-m", "onnxruntime_genai.models.builder", "-p", builder_precision, "-e", "webgpu"]
+    builder = [sys.executable, "-m", "onnxruntime_genai.models.builder", "-p", builder_precision, "-e", device]
     folders = ["-i", str(hf), "-o", str(built), "-c", str(out / "cache")]
     subprocess.run([*builder, *folders, "--extra_options", "hf_token=false", "prune_lm_head=true"], check=True)
 
@@ -46,7 +51,7 @@ def write(out: Path, hf: Path, precision: str) -> None:
     shards = shard_weights(model, file_name)
     onnx.save(model, out / "onnx" / file_name)
 
-    cache_dtype = "float32" if precision == "f32" else "float16"
+    cache_dtype = "float32" if device == "cpu" else "float16"
     config["transformers.js_config"] = {"use_external_data_format": shards, "kv_cache_dtype": cache_dtype}
     (out / "config.json").write_text(json.dumps(config))
     for name in ("tokenizer.json", "tokenizer_config.json"):

@@ -22,7 +22,7 @@ async function timeRun(generate, prompt) {
 
 export async function measure(job) {
   const adapter = await navigator.gpu?.requestAdapter();
-  if (!adapter) throw new Error('expected a WebGPU adapter, found none');
+  if (!adapter && !job.threads) throw new Error('expected a WebGPU adapter, found none');
   const [family, precision] = job.format.split('-');
   const restricted = job.hideFeatures || job.defaultLimits;
   if (family === 'gguf' && (restricted || job.mapDelayMs)) throw new Error('wllama runs in a worker: no handicaps');
@@ -45,7 +45,7 @@ export async function measure(job) {
   const perSecond = (tokens, key) => Number(((tokens / median(warm.map((run) => run[key]))) * 1e3).toFixed(1));
   return {
     runtime: RUNTIMES[family].name,
-    adapter: `${adapter.info.vendor} ${adapter.info.architecture}`,
+    adapter: job.threads ? 'CPU' : `${adapter.info.vendor} ${adapter.info.architecture}`,
     decodeTokensPerSecond: perSecond(job.newTokens - 1, 'decodeMs'),
     prefillTokensPerSecond: perSecond(job.promptTokens, 'firstMs'),
     loadMs,

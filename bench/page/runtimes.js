@@ -26,13 +26,20 @@ export function checkpointOf({ format, fileNames }) {
   return precision === 'gguf' ? { source: WEIGHTS + fileNames[0] } : { source: WEIGHTS, quantize: precision };
 }
 
+/** Holdfast's `backend`. It has no option for threads, so the page claims the processors that give it as many. */
+export function backendOf({ threads }) {
+  if (!threads) return undefined;
+  Object.defineProperty(navigator, 'hardwareConcurrency', { value: threads > 4 ? 2 * threads : threads, configurable: true });
+  return 'cpu';
+}
+
 async function holdfast(job) {
   const { loadLanguageModel } = await load('/holdfast/index.js');
   const { source, quantize } = checkpointOf(job);
   const config = source === WEIGHTS ? await (await fetch(`${WEIGHTS}config.json`)).json() : {};
   const length = Math.min(contextLength(job), config.max_position_embeddings ?? Infinity);
   // Random weights repeat themselves, so speculation would measure the drafts and not the kernels.
-  const options = { contextLength: length, quantize, cache: job.cache, speculate: false };
+  const options = { contextLength: length, quantize, cache: job.cache, speculate: false, backend: backendOf(job) };
   const model = await loadLanguageModel(source, options);
   return async (prompt, onText) => {
     for await (const { choices } of await model.completions.create({ ...completionRequest(job), prompt })) {
@@ -58,7 +65,8 @@ async function example(job, quantize) {
 async function wllama(job) {
   const { Wllama } = await load('/npm/@wllama/wllama/esm/index.js');
   const engine = new Wllama({ default: '/npm/@wllama/wllama/esm/wasm/wllama.wasm' });
-  await engine.loadModelFromUrl(WEIGHTS + job.fileNames[0], { n_ctx: contextLength(job), n_parallel: 1 });
+  const onCpu = job.threads && { n_gpu_layers: 0, n_threads: job.threads };
+  await engine.loadModelFromUrl(WEIGHTS + job.fileNames[0], { n_ctx: contextLength(job), n_parallel: 1, ...onCpu });
   return async (prompt, onText) => {
     const onData = ({ choices: [choice] }) => choice.finish_reason || onText(choice.text);
     await engine.createCompletion({ ...completionRequest(job), prompt, cache_prompt: false, onData });
@@ -74,11 +82,12 @@ export async function loadTransformers() {
   return library;
 }
 
-async function transformers({ newTokens, temperature, topP }, precision) {
-  const { AutoTokenizer, AutoModelForCausalLM } = await loadTransformers();
-  const dtype = { f32: 'fp32', f16: 'fp16', q4: 'q4f16' }[precision];
+async function transformers({ newTokens, temperature, topP, threads }, precision) {
+  const { AutoTokenizer, AutoModelForCausalLM, env } = await loadTransformers();
+  if (threads) env.backends.onnx.wasm.numThreads = threads;
+  const dtype = { f32: 'fp32', f16: 'fp16', q4: 'q4f16', q4f32: 'q4' }[precision];
   const tokenizer = await AutoTokenizer.from_pretrained('weights');
-  const model = await AutoModelForCausalLM.from_pretrained('weights', { device: 'webgpu', dtype });
+  const model = await AutoModelForCausalLM.from_pretrained('weights', { device: threads ? 'wasm' : 'webgpu', dtype });
   const sampling = temperature > 0 ? { do_sample: true, temperature, top_p: topP } : { do_sample: false };
   return async (prompt, onText) => {
     let calls = 0;

@@ -5,15 +5,22 @@ import path from 'node:path';
 import { gzipSync } from 'node:zlib';
 import { wrapBindings } from './bindings.mjs';
 import { log, run, runNode } from './commands.mjs';
-import { CACHE, DIST, PKG, ROOT, SANDBOXES, TARGET } from './project.mjs';
+import { CACHE, CPU, DIST, PKG, ROOT, SANDBOXES, TARGET } from './project.mjs';
 import { WASM_TARGET, ensureNodeModules, ensureRust, ensureWasmBindgen } from './toolchain.mjs';
 
 const BUILD_SCRIPTS = ['lib/package', 'lib/bindings', 'cut-models', 'bundle-worker'].map(
   (name) => `scripts/${name}.mjs`,
 );
-const INPUTS = ['src', '.cargo', 'Cargo.toml', 'Cargo.lock', 'pkg.json', 'tsconfig.json', ...BUILD_SCRIPTS];
-const ENGINES = ['text', 'grammar'];
-const ENGINE_INPUTS = ['protocol', '.cargo', 'Cargo.toml', 'Cargo.lock'];
+const CARGO_FILES = ['.cargo', 'Cargo.toml', 'Cargo.lock'];
+const INPUTS = ['src', 'cpu/protocol', ...CARGO_FILES, 'pkg.json', 'tsconfig.json', ...BUILD_SCRIPTS];
+const CPU_KERNELS = { workspace: CPU, folder: 'kernels', crate: 'holdfast-cpu' };
+/** The modules beside the main one, each with its crate, and with the features of wasm that it alone uses. */
+const ENGINES = [
+  { name: 'text', workspace: SANDBOXES, folder: 'text', crate: 'holdfast-text' },
+  { name: 'grammar', workspace: SANDBOXES, folder: 'grammar', crate: 'holdfast-grammar' },
+  { name: 'cpu', ...CPU_KERNELS, features: '+atomics' },
+  { name: 'cpu-relaxed', ...CPU_KERNELS, features: '+atomics,+relaxed-simd' },
+];
 /** The crates are libraries for their tests. cargo optimises across crates only when it builds the module alone. */
 const BUILD_MODULE = ['rustc', '--lib', '--crate-type', 'cdylib'];
 /** Inlining less than `opt-level = "s"` does makes the wasm smaller. `"z"` would slow the shape cache down. */
@@ -35,8 +42,8 @@ function sources() {
   return INPUTS.flatMap((input) => filesUnder(path.join(ROOT, input)));
 }
 
-function engineSources(name) {
-  return [name, ...ENGINE_INPUTS].flatMap((input) => filesUnder(path.join(SANDBOXES, input)));
+function engineSources({ workspace, folder }) {
+  return [folder, 'protocol', ...CARGO_FILES].flatMap((input) => filesUnder(path.join(workspace, input)));
 }
 
 function isStamped(file, stamp) {
@@ -86,18 +93,21 @@ function generateBindings(dev) {
 }
 
 /**
- * Writes a sandbox's module and its embedded copy. Each takes a minute to build and seldom changes, so there is no dev
- * build of it, and the cache keeps it for every checkout.
+ * Writes one of those modules and its embedded copy. They take up to a minute to build and seldom change, so there is
+ * no dev build of them, and the cache keeps them for every checkout.
  */
-function generateEngine(name) {
-  const kept = path.join(CACHE, 'sandboxes', `${name}-${digest(PKG.tools.rust, engineSources(name))}.wasm`);
+function generateEngine(engine) {
+  const { name, workspace, crate, features } = engine;
+  const hash = digest(PKG.tools.rust + (features ?? ''), engineSources(engine));
+  const kept = path.join(CACHE, path.basename(workspace), `${name}-${hash}.wasm`);
   if (!fs.existsSync(kept)) {
-    const target = path.join(TARGET, 'sandboxes');
-    const flags = ['--package', `holdfast-${name}`, '--release', '--locked', '--target-dir', target];
-    run('cargo', [...BUILD_MODULE, ...flags], { cwd: SANDBOXES });
+    const target = path.join(TARGET, path.basename(workspace));
+    const flags = ['--package', crate, '--release', '--locked', '--target-dir', target];
+    if (features) flags.push('--', `-Ctarget-feature=${features}`);
+    run('cargo', [...BUILD_MODULE, ...flags], { cwd: workspace });
     fs.mkdirSync(path.dirname(kept), { recursive: true });
     const partial = `${kept}.${process.pid}`;
-    fs.copyFileSync(path.join(target, WASM_TARGET, `release/holdfast_${name}.wasm`), partial);
+    fs.copyFileSync(path.join(target, WASM_TARGET, `release/${crate.replace('-', '_')}.wasm`), partial);
     fs.renameSync(partial, kept);
   }
   const folder = path.join(DIST, 'generated', name);

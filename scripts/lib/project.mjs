@@ -7,6 +7,8 @@ export const ROOT = path.resolve(import.meta.dirname, '../..');
 export const DIST = path.join(ROOT, 'dist');
 /** The workspace of the text and grammar engines. */
 export const SANDBOXES = path.join(ROOT, 'sandboxes');
+/** The workspace of the CPU back end's module. */
+export const CPU = path.join(ROOT, 'cpu');
 export const TARGET = path.resolve(ROOT, process.env.CARGO_TARGET_DIR ?? 'target');
 
 /** Tools and models are kept here, outside the checkout, so that every clone shares them. */

@@ -1,7 +1,14 @@
-//! Runs programs on a device. The layers above use the names here, and deal in tensors, never in GPU buffers.
+//! Runs programs on a device, be it a GPU or the CPU. The layers above use the names here, and deal in tensors, never
+//! in buffers.
 
+mod assign;
+mod cpu;
+mod executor;
+mod planner;
+mod ring;
 pub mod webgpu;
 
-pub use webgpu::{
-    Backing, Commands, CompiledProgram, Executor, Pace, PacedRun, Plan, Planner, ReadbackRing, Replay, ScratchPool,
-};
+pub use executor::{Commands, Executor, PacedRun};
+pub use planner::{Plan, Planner};
+pub use ring::ReadbackRing;
+pub use webgpu::{Backing, CompiledProgram, Pace, Replay, ScratchPool};

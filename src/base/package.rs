@@ -4,8 +4,10 @@ use std::cell::OnceCell;
 
 use js_sys::Promise;
 use wasm_bindgen::prelude::*;
+use wasm_bindgen_futures::JsFuture;
 
 use super::error::{Error, Result};
+use super::js_host::describe;
 use crate::error;
 
 #[wasm_bindgen]
@@ -17,6 +19,12 @@ extern "C" {
 
     #[wasm_bindgen(method, js_name = loadSandbox)]
     fn load_sandbox(this: &Package, name: &str) -> Promise;
+
+    #[wasm_bindgen(method, js_name = startCpu)]
+    fn start_cpu(this: &Package) -> Promise;
+
+    #[wasm_bindgen(method, catch, js_name = openPath)]
+    fn open_path(this: &Package, path: &str) -> Result<JsValue, JsValue>;
 
     #[wasm_bindgen(method)]
     fn hold(this: &Package, resource: &JsValue, end: &str);
@@ -44,6 +52,19 @@ pub fn make_error(error: &Error) -> Option<JsValue> {
 
 pub(super) fn load_sandbox(name: &str) -> Result<Promise> {
     with(|package| package.load_sandbox(name)).ok_or_else(|| error!(Internal, "the package has not been set up"))
+}
+
+/// A new `CpuDevice`.
+pub async fn start_cpu() -> Result<JsValue> {
+    let starting = with(Package::start_cpu).ok_or_else(|| error!(Internal, "the package has not been set up"))?;
+    JsFuture::from(starting).await.map_err(Error::foreign)
+}
+
+/// Where there is a disk and `text` is a path, its folder or files as a source. `what` names the argument in errors.
+pub fn open_path(what: &str, text: &str) -> Result<Option<JsValue>> {
+    let opened = with(|package| package.open_path(text)).transpose();
+    let opened = opened.map_err(|thrown| error!(InvalidArgument, "{what}: {}", describe(&thrown)))?;
+    Ok(opened.filter(JsValue::is_object))
 }
 
 /// Has the package end a resource if this instance traps, after which no destructor runs.

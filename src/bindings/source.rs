@@ -7,7 +7,8 @@ use web_sys::{AbortSignal, Blob, Request};
 use super::runtime::read_memory_budget;
 use crate::base::fields::{Options, wrong};
 use crate::base::js_host::{MAX_NAME_UNITS, describe, object, property, string_within};
-use crate::base::{Error, Result, Signal};
+use crate::base::{Error, Result, Signal, package};
+use crate::runtime::Backend;
 use crate::serve::{LoadRequest, LoadSettings, ModelKind};
 use crate::source::{Progress, Scope, Source, SourceOptions, is_url};
 use crate::weights::Quantize;
@@ -37,6 +38,7 @@ pub fn load_request(call: Option<&str>, source: &JsValue, options: &JsValue) -> 
         abort: abort.signal().clone(),
         settings: LoadSettings {
             quantize: options.choice("quantize", &Quantize::ALL.map(|quantize| (quantize.name(), quantize)))?,
+            backend: options.choice("backend", &Backend::NAMED)?.unwrap_or_default(),
             memory_budget: read_memory_budget(&options)?,
             progress: callback.map(progress_from_js).unwrap_or_default(),
             ..LoadSettings::default()
@@ -111,6 +113,9 @@ pub fn source_from_js(what: &str, source: &JsValue) -> Result<Source> {
     if let Some(text) = [source.clone(), property(source, "href")].into_iter().find(JsValue::is_string) {
         let text = string_within(&text, MAX_NAME_UNITS).ok_or_else(|| wrong(what, "a shorter address", text))?;
         let text = text.trim();
+        if let Some(opened) = package::open_path(what, text)? {
+            return source_from_js(what, &opened);
+        }
         return Ok(if is_url(text) { Source::Url(absolute_url(what, text)?) } else { Source::Hub(text.into()) });
     }
     if property(source, "getFileHandle").is_function() {

@@ -92,7 +92,7 @@ impl EmbeddingSession {
     /// Makes a vector of each of `count` inputs, going on from what `job` has. Tokenizing takes about as long as a
     /// fast GPU does, so one batch is read while the one before it runs.
     pub async fn run(&self, count: usize, read: ReadInput<'_>, job: &mut Job) -> Result<()> {
-        let mut run = self.pace.begin(&self.planner.executor());
+        let mut run = self.planner.executor().begin(&self.pace);
         let (mut start, mut earlier) = (job.vectors.len(), None);
         while job.vectors.len() < count {
             let end = job.end_of_batch(start, count, read).await?;

@@ -1,14 +1,11 @@
 //! The file formats of weights. Parsers take bytes and do no I/O, so they are tested and fuzzed natively.
 
-mod blocks;
 pub mod gguf;
-mod packing;
 pub mod safetensors;
 mod tensor_info;
 pub mod tvm;
 
-pub use blocks::BlockType;
-pub use packing::{Levels, Packing, Scales};
+pub use holdfast_cpu_protocol::{BlockType, Levels, Packing, Scales};
 pub use tensor_info::{StoredType, TensorInfo};
 
 /// Whether `path`, which a file of a checkpoint may name, stays inside its folder.

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::blocks::BlockType;
+use super::BlockType;
 use crate::base::ranges::Span;
 use crate::tensor::DType;
 
@@ -91,5 +91,24 @@ impl TensorInfo {
 
     pub fn elements(&self) -> u64 {
         self.shape.iter().fold(1, |count, &extent| count.saturating_mul(extent))
+    }
+}
+
+#[cfg(all(test, not(target_arch = "wasm32")))]
+mod tests {
+    use super::*;
+    use crate::formats::gguf::tests::fixture;
+
+    /// On the blocks that `scripts/fixtures/gguf_blocks.py` writes.
+    #[test]
+    fn every_type_decodes_as_in_the_gguf_package() {
+        let samples: serde_json::Value = serde_json::from_slice(&fixture("blocks.json")).unwrap();
+        for kind in BlockType::ALL {
+            let bytes: Vec<u8> = serde_json::from_value(samples[kind.name()]["bytes"].clone()).unwrap();
+            let expected: Vec<f64> = serde_json::from_value(samples[kind.name()]["weights"].clone()).unwrap();
+            let found = StoredType::Blocks(kind).decode(&bytes);
+            assert_eq!((bytes.len(), found.len()), (kind.bytes() as usize, expected.len()), "{kind:?}");
+            assert!(found.iter().zip(&expected).all(|(found, expected)| (found - expected).abs() < 1e-5), "{kind:?}");
+        }
     }
 }

@@ -93,8 +93,7 @@ pub(super) fn adapter_name(device: &GpuDevice) -> String {
     if name.is_empty() { "an unnamed adapter".into() } else { name }
 }
 
-/// A new device on the fastest adapter, with every feature and limit that a kernel can use.
-pub async fn request_device() -> Result<RawDevice> {
+async fn fastest_adapter() -> Result<GpuAdapter> {
     let gpu = property(&property(&js_sys::global(), "navigator"), "gpu");
     ensure!(
         gpu.is_object(),
@@ -108,8 +107,18 @@ pub async fn request_device() -> Result<RawDevice> {
         WebGpuUnavailable,
         "expected a WebGPU adapter, found none: the GPU may be blocklisted or hardware acceleration turned off"
     );
-    let adapter: GpuAdapter = adapter.unchecked_into();
+    Ok(adapter.unchecked_into())
+}
 
+pub async fn has_hardware_adapter() -> bool {
+    // Older browsers say it of the adapter itself.
+    let is_software = |of: &JsValue| property(of, "isFallbackAdapter").is_truthy();
+    fastest_adapter().await.is_ok_and(|adapter| !is_software(&adapter) && !is_software(&property(&adapter, "info")))
+}
+
+/// A new device on the fastest adapter, with every feature and limit that a kernel can use.
+pub async fn request_device() -> Result<RawDevice> {
+    let adapter = fastest_adapter().await?;
     let offered = adapter.features();
     let features: Array =
         [SUBGROUPS, F16, SUBGROUP_MATRICES].into_iter().filter(|f| offered.has(f)).map(JsValue::from).collect();

@@ -8,7 +8,7 @@ mod device;
 mod ledger;
 mod pipeline;
 
-pub use adapter::{Capabilities, RawDevice, offers_integer_dots, request_device};
+pub use adapter::{Capabilities, RawDevice, has_hardware_adapter, offers_integer_dots, request_device};
 pub use batch::{Batch, Binding, Dispatch};
 pub use buffer::{Buffer, Readback};
 pub use check::Check;

@@ -183,7 +183,7 @@ impl ImageSession {
     /// Runs a program to its end, and frees its scratch memory.
     async fn run_once(&self, record: impl FnOnce(&mut Program) -> Result<()>) -> Result<()> {
         let plan = Planner::new(&self.runtime)?.plan((), &[], record).await?;
-        let mut run = self.pace.begin(&self.executor);
+        let mut run = self.executor.begin(&self.pace);
         run.submit(&plan).await?;
         run.finish().await
     }
@@ -241,7 +241,7 @@ impl ImageSession {
         let plan = denoiser.begin(transformer, references).await?;
         job.begin(references);
         denoiser.set_sample(&job.sample.borrow())?;
-        let mut run = self.pace.begin(&self.executor);
+        let mut run = self.executor.begin(&self.pace);
         let mut finishing = ready(Ok(())).boxed_local();
         for step in job.steps_left() {
             let (sigma, next) = (job.sigmas[step], job.sigmas[step + 1]);
@@ -266,7 +266,7 @@ impl ImageSession {
     async fn decode(&mut self, job: &ImageJob) -> Result<Uint8Array> {
         self.prepare_denoiser(&job.layout).await?;
         let latents = self.patching.to_latents(&job.sample.borrow(), job.layout.output);
-        held(&self.denoiser)?.decode(&mut self.pace.begin(&self.executor), &self.vae, &latents).await
+        held(&self.denoiser)?.decode(&mut self.executor.begin(&self.pace), &self.vae, &latents).await
     }
 }
 

@@ -2,6 +2,7 @@
 
 import { HoldfastError, type HoldfastErrorCode } from './errors.js';
 import { type Bindings, makeGlue } from './generated/glue.js';
+import { openPath } from './models/disk.js';
 import { loadSandbox } from './models/sandbox.js';
 import { TrapGuard } from './trap-guard.js';
 import { PAGE_BYTES, compileWasm, startFailure } from './wasm-file.js';
@@ -72,6 +73,8 @@ export class Instance {
     this.bindings.setup({
       makeError: (code: HoldfastErrorCode, message: string) => new HoldfastError(code, message),
       loadSandbox,
+      startCpu: async () => (await import('./cpu/device.js')).CpuDevice.start(),
+      openPath,
       hold: (resource: object, end: string) => this.#guard.hold(resource, end),
       letGo: (resource: object) => this.#guard.letGo(resource),
     });

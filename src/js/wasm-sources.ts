@@ -1,11 +1,13 @@
 // Where the package's wasm modules are.
 
+import { importParts as importRelaxed } from './generated/cpu-relaxed/embedded.js';
+import { importParts as importCpu } from './generated/cpu/embedded.js';
 import { importParts as importMain } from './generated/embedded.js';
 import { importParts as importGrammar } from './generated/grammar/embedded.js';
 import { importParts as importRuntime } from './generated/runtime/embedded.js';
 import { importParts as importText } from './generated/text/embedded.js';
 
-export type WasmName = 'main' | 'runtime' | 'text' | 'grammar';
+export type WasmName = 'main' | 'runtime' | 'text' | 'grammar' | 'cpu' | 'cpu-relaxed';
 
 export interface WasmSource {
   /** The file's URL. */
@@ -20,4 +22,9 @@ export const WASM_SOURCES: Record<WasmName, WasmSource> = {
   runtime: { locate: () => new URL('./generated/runtime/runtime.wasm', import.meta.url), importParts: importRuntime },
   text: { locate: () => new URL('./generated/text/text.wasm', import.meta.url), importParts: importText },
   grammar: { locate: () => new URL('./generated/grammar/grammar.wasm', import.meta.url), importParts: importGrammar },
+  cpu: { locate: () => new URL('./generated/cpu/cpu.wasm', import.meta.url), importParts: importCpu },
+  'cpu-relaxed': {
+    locate: () => new URL('./generated/cpu-relaxed/cpu-relaxed.wasm', import.meta.url),
+    importParts: importRelaxed,
+  },
 };

@@ -83,7 +83,7 @@ fn within_budget(runtime: &Runtime, mut spec: LanguageSpec) -> Result<LanguageSp
     check(&spec, 0)?;
     let packing = spec.config.per_layer_inputs.and_then(|table| table.packing).filter(|_| !spec.tensors.is_gguf());
     if let Some(Packing { bits, .. }) = packing {
-        warn(&format!("Holdfast keeps the per-layer table in {bits} bits, to fit the memoryBudget"));
+        warn(&format!("Holdfast keeps the per-layer table in {bits} bits, to fit {}", runtime.ledger().names()[1]));
     }
     Ok(spec)
 }

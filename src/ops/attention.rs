@@ -1,13 +1,13 @@
 //! Scaled dot-product attention with grouped heads.
 
-use super::Op;
-use super::heads::{HeadShape, Heads, SplitHeadsOp};
+use super::heads::{Heads, SplitHeadsOp};
 use super::interpreter::{Interpreter, dot};
 use super::program::{Destination, Output, Program};
 use super::row_table::Pages;
 use super::softmax::softmax;
 use super::strided::Strided;
 use super::view::View;
+use super::{HeadShape, Op};
 use crate::base::Result;
 use crate::ensure;
 use crate::tensor::DType;

@@ -2,13 +2,13 @@
 
 use std::ops::Range;
 
-use super::Op;
-use super::elementwise::Activation;
+use super::elementwise::activate;
 use super::interpreter::Interpreter;
 use super::linear::Linear;
 use super::picture::Picture;
 use super::program::{Output, Program};
 use super::view::View;
+use super::{Activation, Op};
 use crate::base::Result;
 use crate::ensure;
 
@@ -104,7 +104,7 @@ impl PatchesOp {
         for (channel, value) in inputs.iter_mut().flat_map(|pixel| pixel.iter_mut().enumerate()) {
             let normed =
                 norm.as_ref().map_or(*value, |norm| (*value - norm[0][channel]) * norm[1][channel] + norm[2][channel]);
-            *value = window.activation.reference(normed);
+            *value = activate(window.activation, normed);
         }
         let ([stride, padding, doublings], [across, _]) = (window.geometry(), window.output_size(x));
         let zeros = vec![0.0; x.channels() as usize];

@@ -3,58 +3,15 @@
 //! Each value head keeps a matrix that maps keys to values. A token lets it decay, moves what it gives for the token's
 //! key towards the token's value, and then reads it with the token's query.
 
-use super::Op;
-use super::elementwise::{Activation, sigmoid};
+use super::elementwise::{activate, sigmoid};
 use super::interpreter::{Interpreter, dot};
 use super::norm::rms_norm;
 use super::program::{Destination, Output, Program};
 use super::recurrent::{RecurrentState, convolve};
 use super::view::View;
+use super::{Activation, DeltaShape, Op};
 use crate::base::Result;
 use crate::ensure;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct DeltaShape {
-    pub key_heads: u32,
-    pub value_heads: u32,
-    pub key_dim: u32,
-    pub value_dim: u32,
-    /// Of the causal convolution that queries, keys and values pass through first.
-    pub taps: u32,
-    /// Whether value head `j` takes key head `j % key_heads`, as in GGUF. Otherwise neighbours share one.
-    pub is_tiled: bool,
-}
-
-impl DeltaShape {
-    pub const MAX_DIM: u32 = 128;
-    pub const MAX_TAPS: u32 = 4;
-
-    pub fn key_cols(self) -> u32 {
-        self.key_heads * self.key_dim
-    }
-
-    pub fn value_cols(self) -> u32 {
-        self.value_heads * self.value_dim
-    }
-
-    /// The channels of the convolution: queries, keys and values.
-    pub fn conv_cols(self) -> u32 {
-        2 * self.key_cols() + self.value_cols()
-    }
-
-    /// Of one sequence. Each value head has its matrix and its own past inputs, so that heads can run apart.
-    pub fn state_floats(self) -> u32 {
-        self.value_heads * (self.key_dim * self.value_dim + Self::MAX_TAPS * (2 * self.key_dim + self.value_dim))
-    }
-
-    pub fn is_supported(self) -> bool {
-        self.key_heads > 0
-            && self.value_heads.is_multiple_of(self.key_heads)
-            && self.key_dim.is_multiple_of(4)
-            && self.key_dim.max(self.value_dim) <= Self::MAX_DIM
-            && self.taps <= Self::MAX_TAPS
-    }
-}
 
 #[derive(Clone)]
 pub struct DeltaNet {
@@ -107,7 +64,7 @@ impl DeltaNetOp {
             let (matrix, past) = state.split_at_mut(key_dim * value_dim);
             let mut pasts = past.chunks_mut(DeltaShape::MAX_TAPS as usize);
             let mut convolved = |start: usize, count: usize| -> Vec<f64> {
-                let channel = |(at, past): (usize, _)| Activation::Silu.reference(convolve(joint[at], &taps[at], past));
+                let channel = |(at, past): (usize, _)| activate(Activation::Silu, convolve(joint[at], &taps[at], past));
                 (start..start + count).zip(&mut pasts).map(channel).collect()
             };
             let key_head = if shape.is_tiled { head % key_heads } else { head / (heads / key_heads) };
@@ -123,7 +80,7 @@ impl DeltaNetOp {
                 dot(column, &query) / (key_dim as f64).sqrt()
             };
             let read: Vec<_> = matrix.chunks_mut(key_dim).zip(value).map(column).collect();
-            let gated = |((read, gain), &gate)| read * gain * Activation::Silu.reference(gate);
+            let gated = |((read, gain), &gate)| read * gain * activate(Activation::Silu, gate);
             rms_norm(&read, *eps).iter().zip(&gains).zip(&gates[head * value_dim..]).map(gated).collect::<Vec<f64>>()
         };
         state.scan(host, (&self.joint, &self.result), |joint, state| {

@@ -2,25 +2,11 @@
 
 use std::f64::consts::{PI, TAU};
 
-use super::Op;
 use super::interpreter::Interpreter;
 use super::program::{Destination, Output, Program};
 use super::view::View;
+use super::{Activation, Op};
 use crate::base::Result;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Activation {
-    #[default]
-    Identity,
-    Silu,
-    Gelu,
-    GeluTanh,
-    Relu,
-    /// `factor * x`.
-    Scale(f32),
-    /// `cap * tanh(x / cap)`.
-    SoftCap(f32),
-}
 
 /// `activation(x) * scale`.
 pub struct MapOp {
@@ -44,24 +30,20 @@ impl Program {
 impl MapOp {
     pub(super) fn reference(&self, host: &mut Interpreter) {
         let map =
-            |row: Vec<f64>| row.into_iter().map(|x| self.activation.reference(x) * f64::from(self.scale)).collect();
+            |row: Vec<f64>| row.into_iter().map(|x| activate(self.activation, x) * f64::from(self.scale)).collect();
         host.deliver(&self.result, host.read(&self.x).into_iter().map(map).collect());
     }
 }
 
-impl Activation {
-    pub const TANH: Self = Self::SoftCap(1.0);
-
-    pub(super) fn reference(self, x: f64) -> f64 {
-        match self {
-            Self::Identity => x,
-            Self::Silu => x * sigmoid(x),
-            Self::Gelu => x * normal_cdf(x),
-            Self::GeluTanh => x / 2.0 * (1.0 + ((2.0 / PI).sqrt() * (x + 0.044_715 * x.powi(3))).tanh()),
-            Self::Relu => x.max(0.0),
-            Self::Scale(factor) => f64::from(factor) * x,
-            Self::SoftCap(cap) => f64::from(cap) * (x / f64::from(cap)).tanh(),
-        }
+pub(super) fn activate(activation: Activation, x: f64) -> f64 {
+    match activation {
+        Activation::Identity => x,
+        Activation::Silu => x * sigmoid(x),
+        Activation::Gelu => x * normal_cdf(x),
+        Activation::GeluTanh => x / 2.0 * (1.0 + ((2.0 / PI).sqrt() * (x + 0.044_715 * x.powi(3))).tanh()),
+        Activation::Relu => x.max(0.0),
+        Activation::Scale(factor) => f64::from(factor) * x,
+        Activation::SoftCap(cap) => f64::from(cap) * (x / f64::from(cap)).tanh(),
     }
 }
 

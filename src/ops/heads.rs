@@ -1,45 +1,14 @@
 //! From a joint projection to rotated queries, keys and values.
 
-use super::Op;
 use super::interpreter::{HostMatrix, Interpreter};
 use super::norm::rms_norm;
 use super::program::{Destination, Output, Program};
 use super::row_table::Pages;
 use super::view::View;
+use super::{HeadShape, Op, Pairing, QueryScaling};
 use crate::base::Result;
 use crate::ensure;
 use crate::tensor::DType;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct HeadShape {
-    pub heads: u32,
-    pub kv_heads: u32,
-    pub head_dim: u32,
-}
-
-impl HeadShape {
-    pub fn query_cols(self) -> u32 {
-        self.heads.saturating_mul(self.head_dim)
-    }
-
-    pub fn kv_cols(self) -> u32 {
-        self.kv_heads.saturating_mul(self.head_dim)
-    }
-
-    /// The usual factor of attention's scores: one over the root of a head's size.
-    pub fn default_scale(self) -> f32 {
-        (self.head_dim as f32).sqrt().recip()
-    }
-}
-
-/// Which two dimensions of a head rotate together.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Pairing {
-    /// `i` and `i + n / 2`, as in transformers' Llama.
-    Halves,
-    /// `2i` and `2i + 1`.
-    Neighbours,
-}
 
 #[derive(Clone)]
 pub struct Rotation {
@@ -49,14 +18,6 @@ pub struct Rotation {
     /// Whether each head is reordered so that the two dimensions of a pair lie side by side. Stored keys always are,
     /// and so must be the queries that meet them.
     pub side_by_side: bool,
-}
-
-/// Multiplies the queries at a position by `1 + rate * ln(1 + floor(position / period))`, which keeps attention sharp
-/// in long sequences.
-#[derive(Clone, Copy, Debug)]
-pub struct QueryScaling {
-    pub rate: f32,
-    pub period: u32,
 }
 
 /// An RMS norm of each query and key head, before the rotation.

@@ -1,12 +1,12 @@
 //! A linear layer, with what can be fused before and after it.
 
-use super::Op;
-use super::elementwise::Activation;
+use super::elementwise::activate;
 use super::heads::Heads;
 use super::interpreter::{HostMatrix, Interpreter, dot};
 use super::norm::Norm;
 use super::program::{Destination, Output, Program};
 use super::view::View;
+use super::{Activation, Op};
 use crate::base::Result;
 use crate::ensure;
 use crate::formats::{Levels, Packing};
@@ -127,7 +127,7 @@ impl Linear {
             };
             let output = |at: usize| {
                 let up = if self.weight.gated { sum(outputs + at) } else { 1.0 };
-                self.activation.reference(sum(at)) * up * scales.as_ref().map_or(1.0, |scales| scales[at])
+                activate(self.activation, sum(at)) * up * scales.as_ref().map_or(1.0, |scales| scales[at])
             };
             (0..outputs).map(output).collect()
         };

@@ -37,24 +37,28 @@ pub use argmax::ArgmaxOp;
 pub use attention::{Attention, AttentionOp, JointAttentionOp, Mask};
 pub use batched_matmul::BatchedMatmulOp;
 pub use convolution::{PatchesOp, Resample, Window};
-pub use delta_net::{DeltaNet, DeltaNetOp, DeltaShape};
-pub use elementwise::{Activation, MapOp};
+pub use delta_net::{DeltaNet, DeltaNetOp};
+pub use elementwise::MapOp;
 pub use embed::{EmbedOp, Ids};
 pub use gate::GateOp;
 pub use gather::GatherOp;
 pub use group_norm::{GroupNorm, GroupNormOp};
-pub use heads::{HeadNorm, HeadShape, Heads, Pairing, QueryScaling, Rotation, SplitHeadsOp};
+pub use heads::{HeadNorm, Heads, Rotation, SplitHeadsOp};
+pub use holdfast_cpu_protocol::{
+    Activation, DeltaShape, HeadShape, PAGE_TOKENS, Pairing, Pairwise, Pooling, QueryScaling, REPORT_WORDS, Row,
+    SamplerSettings,
+};
 pub use interpreter::{HostMatrix, Interpreter};
 pub use linear::{Linear, LinearOp, MAX_STEP_ROWS, Precision, ProjectHeadsOp};
 pub use norm::{Norm, NormOp};
 pub use pack::{PackOp, StoredRows};
-pub use pairwise::{Pairwise, PairwiseOp};
+pub use pairwise::PairwiseOp;
 pub use picture::{Picture, RgbaOp};
-pub use pool::{PoolOp, Pooling};
+pub use pool::PoolOp;
 pub use program::{Destination, Output, Program, RowOffset, Scratch};
 pub use recurrent::RecurrentState;
-pub use row_table::{PAGE_TOKENS, Pages, Row, RowTable};
-pub use sample::{Adjustments, REPORT_WORDS, SampleOp, Sampler, SamplerSettings};
+pub use row_table::{Pages, RowTable};
+pub use sample::{Adjustments, SampleOp, Sampler, token_distribution};
 pub use short_conv::{ShortConv, ShortConvOp};
 pub use softmax::SoftmaxOp;
 pub use strided::{MAX_AXES, Strided};

@@ -1,18 +1,12 @@
 //! Sums and products, element by element.
 
-use super::Op;
 use super::interpreter::Interpreter;
 use super::program::{Destination, Output, Program};
 use super::strided::Strided;
 use super::view::View;
+use super::{Op, Pairwise};
 use crate::base::Result;
 use crate::ensure;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Pairwise {
-    Add,
-    Multiply,
-}
 
 pub struct PairwiseOp {
     pub kind: Pairwise,

@@ -1,23 +1,11 @@
 //! From the states of a text's tokens to one vector.
 
-use super::Op;
 use super::interpreter::Interpreter;
 use super::program::{Destination, Output, Program};
 use super::view::View;
+use super::{Op, Pooling};
 use crate::base::Result;
 use crate::tensor::DType;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Pooling {
-    First,
-    Max,
-    Mean,
-    /// The sum over the square root of the length.
-    RootMean,
-    /// Each token counts as much as its place, from 1.
-    WeightedMean,
-    Last,
-}
 
 pub struct PoolOp {
     pub x: View,

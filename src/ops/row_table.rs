@@ -1,53 +1,13 @@
 //! Says, for each row of a program, which token of which sequence it is. The table lives on the device, so a plan
 //! depends on the number of rows alone.
 
-use bytemuck::{Pod, Zeroable};
-
 use super::interpreter::Interpreter;
 use super::view::{Memory, View};
+use super::{PAGE_TOKENS, Row};
 use crate::base::Result;
 use crate::ensure;
 use crate::runtime::Tensor;
 use crate::tensor::DType;
-
-/// The positions whose keys lie together. It is also the keys in a tile of flash attention.
-pub const PAGE_TOKENS: u32 = 64;
-
-/// `row_table.wgsl` reads these fields by their places.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
-#[repr(C)]
-pub struct Row {
-    /// Selects the sequence's page tables and sampler settings.
-    pub slot: u32,
-    pub position: u32,
-    /// An id, or [`FED`](Self::FED).
-    pub token: u32,
-    /// The row of the RoPE tables.
-    pub angles: u32,
-    /// How many tokens of the reply come before the one that this row samples.
-    pub step: u32,
-    pub flags: u32,
-}
-
-impl Row {
-    pub const WORDS: u32 = size_of::<Self>() as u32 / 4;
-    /// Stands for the token that the slot sampled last, which the host need not have read.
-    pub const FED: u32 = u32::MAX;
-    /// The row only fills its plan. It repeats the last real one and so computes the same, but it changes no state.
-    pub const PADDING: u32 = 1;
-    /// The row has a mask, which limits what it samples.
-    pub const MASKED: u32 = 2;
-
-    /// `rows` with padding up to `count`.
-    pub fn padded(rows: &[Self], count: u32) -> Vec<Self> {
-        let padding = rows.last().map(|&last| Self { flags: Self::PADDING, ..last });
-        rows.iter().copied().chain(padding.into_iter().cycle()).take(count as usize).collect()
-    }
-
-    pub(super) fn is_padding(self) -> bool {
-        self.flags & Self::PADDING != 0
-    }
-}
 
 /// The [`Row`]s of a program. Those of one slot are adjacent, in the order of their positions.
 #[derive(Clone)]

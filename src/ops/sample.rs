@@ -1,45 +1,16 @@
 //! Chooses each row's next token on the device, so that the decode loop need not wait for the host.
 
-use bytemuck::{Pod, Zeroable};
+use holdfast_cpu_protocol::{MAX_TOKENS, clock_bits, clock_keys};
 
-use super::Op;
 use super::interpreter::Interpreter;
 use super::program::Program;
-use super::row_table::{Row, RowTable};
+use super::row_table::RowTable;
 use super::softmax::softmax;
 use super::view::View;
+use super::{Op, REPORT_WORDS, Row, SamplerSettings};
 use crate::base::Result;
 use crate::ensure;
 use crate::runtime::Tensor;
-
-/// The chosen token and 20 alternatives, each a u32 and the bits of its log probability.
-pub const REPORT_WORDS: u32 = 2 * 21;
-/// Tokens are compared as f32, which holds them exactly below this.
-const MAX_TOKENS: u32 = (1 << 24) - 1;
-
-/// How a token is chosen. In order: bias, penalties, temperature, top-k, top-p, min-p, draw.
-///
-/// If a row has a mask that forbids the token so drawn, the same is done among the allowed tokens alone. So a row that
-/// ran before its mask was known has the right token whenever the mask turns out to allow it.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub struct SamplerSettings {
-    /// 0 is greedy.
-    pub temperature: f32,
-    /// 0 keeps every token.
-    pub top_k: u32,
-    pub top_p: f32,
-    /// How far below the best a score may be, after the temperature: `-ln(min_p)`.
-    pub reach: f32,
-    pub seed: [u32; 2],
-    /// 0 for no log probabilities, and else one more than the number of alternatives.
-    pub reports: u32,
-    pub repetition_penalty: f32,
-    pub presence_penalty: f32,
-    pub frequency_penalty: f32,
-    /// Whether the slot's bias and history apply. Otherwise they may hold what an earlier sequence left.
-    pub adjusted: u32,
-}
 
 /// What only requests with a bias, a penalty or a mask read.
 #[derive(Clone)]
@@ -114,7 +85,7 @@ impl SampleOp {
     ) -> Option<usize> {
         let choose = |scores: &[f64]| {
             let best = Some(ranked(scores)[0]).filter(|&token| scores[token].is_finite());
-            if settings.temperature > 0.0 { best.map(|_| settings.draw(scores, row.step)) } else { best }
+            if settings.temperature > 0.0 { best.map(|_| draw(settings, scores, row.step)) } else { best }
         };
         let Some(adjustments) = &self.sampler.adjustments else { return choose(logits) };
         let scores =
@@ -156,43 +127,32 @@ impl Adjustments {
     }
 }
 
-impl SamplerSettings {
-    pub const WORDS: u32 = size_of::<Self>() as u32 / 4;
+/// The probability of each token after transformers' temperature, top-k, top-p and min-p.
+pub fn token_distribution(settings: &SamplerSettings, scores: &[f64]) -> Vec<f64> {
+    let mut kept = ranked(scores);
+    let best = scores[kept[0]];
+    let weight = |token: &usize| ((scores[*token] - best) / f64::from(settings.temperature)).exp();
+    kept.truncate(if settings.top_k == 0 { usize::MAX } else { settings.top_k as usize });
+    let mut missing = f64::from(settings.top_p) * kept.iter().map(weight).sum::<f64>();
+    kept.retain(|token| {
+        let wanted = missing > 0.0;
+        missing -= weight(token);
+        wanted && weight(token) >= f64::from(-settings.reach).exp()
+    });
+    let (total, mut shares) = (kept.iter().map(weight).sum::<f64>(), vec![0.0; scores.len()]);
+    kept.iter().for_each(|token| shares[*token] = weight(token) / total);
+    shares
+}
 
-    /// The probability of each token after transformers' temperature, top-k, top-p and min-p.
-    pub fn distribution(&self, scores: &[f64]) -> Vec<f64> {
-        let mut kept = ranked(scores);
-        let best = scores[kept[0]];
-        let weight = |token: &usize| ((scores[*token] - best) / f64::from(self.temperature)).exp();
-        kept.truncate(if self.top_k == 0 { usize::MAX } else { self.top_k as usize });
-        let mut missing = f64::from(self.top_p) * kept.iter().map(weight).sum::<f64>();
-        kept.retain(|token| {
-            let wanted = missing > 0.0;
-            missing -= weight(token);
-            wanted && weight(token) >= f64::from(-self.reach).exp()
-        });
-        let (total, mut shares) = (kept.iter().map(weight).sum::<f64>(), vec![0.0; scores.len()]);
-        kept.iter().for_each(|token| shares[*token] = weight(token) / total);
-        shares
-    }
-
-    /// A race of exponential clocks whose rates are the probabilities. Each clock's randomness is a hash of the seed,
-    /// the step and its token, so every back end draws the same token.
-    fn draw(&self, scores: &[f64], step: u32) -> usize {
-        let mix = |bits: u32| {
-            let bits = (bits ^ (bits >> 16)).wrapping_mul(0x7feb_352d);
-            let bits = (bits ^ (bits >> 15)).wrapping_mul(0x846c_a68b);
-            bits ^ (bits >> 16)
-        };
-        let [low, high] = self.seed;
-        let keys = [1, 2]
-            .map(|lane| mix(mix(mix(low.wrapping_add(lane)) ^ high).wrapping_add(step.wrapping_mul(0x9e37_79b9))));
-        let speed = |(share, token): (f64, u32)| {
-            let uniform = (f64::from(mix(mix(token ^ keys[0]).wrapping_add(keys[1]))) + 0.5) / 2_f64.powi(32);
-            share / -(-uniform).ln_1p()
-        };
-        ranked(&self.distribution(scores).into_iter().zip(0..).map(speed).collect::<Vec<_>>())[0]
-    }
+/// A race of exponential clocks whose rates are the probabilities. Each clock's randomness is a hash of the seed,
+/// the step and its token, so every back end draws the same token.
+fn draw(settings: &SamplerSettings, scores: &[f64], step: u32) -> usize {
+    let keys = clock_keys(settings.seed, step);
+    let speed = |(share, token): (f64, u32)| {
+        let uniform = (f64::from(clock_bits(keys, token)) + 0.5) / 2_f64.powi(32);
+        share / -(-uniform).ln_1p()
+    };
+    ranked(&token_distribution(settings, scores).into_iter().zip(0..).map(speed).collect::<Vec<_>>())[0]
 }
 
 /// Token ids, highest score first, and the lowest id first among equals.

@@ -1,5 +1,6 @@
 //! A runtime: its heap, its device and the tensors on both.
 
+mod backend;
 mod kernel;
 mod loss;
 mod matrix;
@@ -11,6 +12,7 @@ mod work;
 use std::cell::RefCell;
 use std::rc::{Rc, Weak};
 
+pub use backend::Backend;
 pub use kernel::Kernel;
 pub use loss::{LossPolicy, pending};
 pub use matrix::{Matrix, MatrixPart, WeightFormat};
@@ -22,7 +24,7 @@ use crate::base::js_host::warn;
 use crate::base::{Error, Result, Signal};
 use crate::gpu::{Check, Device, Ledger, RawDevice};
 use crate::object::{Heap, Registry, Store};
-use crate::{bail, error};
+use crate::{bail, cpu, error};
 
 #[derive(Clone, Debug)]
 pub struct RuntimeOptions {
@@ -69,6 +71,8 @@ struct RuntimeState {
     last_device: RefCell<Option<RawDevice>>,
     ledger: Rc<Ledger>,
     device: RefCell<Option<Device>>,
+    /// A model's own runtime may have this in place of a GPU.
+    cpu: Option<cpu::Device>,
     loss: loss::LossState,
     disposed: Signal,
 }
@@ -76,12 +80,23 @@ struct RuntimeState {
 impl Runtime {
     /// A runtime with no device yet.
     pub fn new(options: RuntimeOptions) -> Self {
+        Self::assemble(Rc::new(Ledger::new(options.memory_budget)), None, options)
+    }
+
+    /// A runtime whose tensors are in the memory of the CPU's module. Only models run on one.
+    pub fn on_cpu(raw: cpu::RawCpu, options: RuntimeOptions) -> Self {
+        let ledger = Rc::new(Ledger::within(raw.capacity() as u64, options.memory_budget));
+        Self::assemble(ledger.clone(), Some(cpu::Device::new(raw, ledger)), options)
+    }
+
+    fn assemble(ledger: Rc<Ledger>, cpu: Option<cpu::Device>, options: RuntimeOptions) -> Self {
         Self(Rc::new(RuntimeState {
             store: Rc::new(Store::new(Heap::default(), options.shape_cache_capacity)),
             tensor_cache: Registry::default(),
             downloads: RefCell::default(),
             last_device: RefCell::default(),
-            ledger: Rc::new(Ledger::new(options.memory_budget)),
+            ledger,
+            cpu,
             device: RefCell::default(),
             loss: loss::LossState::new(options.loss_policy),
             disposed: Signal::default(),
@@ -145,7 +160,11 @@ impl Runtime {
         Ok(())
     }
 
-    /// The working device.
+    pub fn cpu(&self) -> Option<&cpu::Device> {
+        self.0.cpu.as_ref()
+    }
+
+    /// The working GPU.
     pub fn device(&self) -> Result<Device> {
         self.disposed().check()?;
         let Some(device) = self.0.device.borrow().clone() else {
@@ -167,6 +186,7 @@ impl Runtime {
         if let Some(device) = self.0.device.take() {
             device.close(reason.clone());
         }
+        self.cpu().inspect(|device| device.close(reason.clone()));
         self.0.tensor_cache.clear();
         self.0.downloads.take();
         if self.0.store.close(reason).is_err() {

@@ -4,7 +4,8 @@ use std::cell::{OnceCell, RefCell};
 use std::fmt;
 use std::rc::Rc;
 
-use futures::future::OptionFuture;
+use futures::FutureExt;
+use futures::future::{LocalBoxFuture, OptionFuture};
 use js_sys::Uint8Array;
 
 use super::Runtime;
@@ -13,7 +14,7 @@ use crate::base::{Code, Error, Result};
 use crate::gpu::{Buffer, Check, Device};
 use crate::object::{Object, Ref, TensorShape};
 use crate::tensor::{DType, zeroed};
-use crate::{bail, ensure, error};
+use crate::{bail, cpu, ensure, error};
 
 pub type Tensor = Ref<TensorData>;
 
@@ -47,6 +48,8 @@ pub enum Storage {
     Host(RefCell<Vec<u8>>),
     /// Empty until the tensor is allocated.
     Gpu(OnceCell<Buffer>),
+    /// The same in a runtime on the CPU back end, which takes the GPU's place.
+    Cpu(OnceCell<cpu::Buffer>),
     /// Weights that are quantised, or too large for one buffer. The tensor's shape and dtype are those they stand for.
     Packed(Matrix),
     /// No memory: the tensor stands for one of the values of a function that is being recorded.
@@ -142,14 +145,33 @@ impl TensorData {
         self.buffer()
     }
 
-    /// Queues a write at byte `offset` of a GPU tensor, which precedes every later submission. Both the offset and the
+    pub fn allocate_on_cpu(&self, device: &cpu::Device, purpose: &str) -> Result<()> {
+        if let Storage::Cpu(cell) = self.storage()
+            && cell.get().is_none()
+        {
+            _ = cell.set(cpu::Buffer::new(device, self.byte_length, purpose)?);
+        }
+        Ok(())
+    }
+
+    /// Queues a write at byte `offset` of a device's tensor, which precedes every later submission. Both the offset and the
     /// length are multiples of 4.
     pub fn write(&self, offset: u64, values: &[impl bytemuck::Pod]) -> Result<()> {
-        self.buffer()?.write(offset, bytemuck::cast_slice(values))
+        self.write_bytes(offset, bytemuck::cast_slice(values))
+    }
+
+    fn write_bytes(&self, offset: u64, bytes: &[u8]) -> Result<()> {
+        match self.cpu_buffer() {
+            Some(buffer) => buffer.write(offset, bytes),
+            None => self.buffer()?.write(offset, bytes),
+        }
     }
 
     /// As [`write`](Self::write), for bytes that never enter wasm memory. Zeros fill the last word.
     pub fn write_js(&self, offset: u64, bytes: &Uint8Array) -> Result<()> {
+        if let Some(buffer) = self.cpu_buffer() {
+            return buffer.write_js(offset, bytes);
+        }
         let whole_words = bytes.length() & !3;
         if whole_words == bytes.length() {
             return self.buffer()?.write_js(offset, bytes);
@@ -160,15 +182,25 @@ impl TensorData {
         self.write(offset + u64::from(whole_words), &tail)
     }
 
-    /// The first `bytes` of a GPU tensor, after the work that is submitted at the time of this call.
-    pub fn read(&self, bytes: u64) -> Result<impl Future<Output = Result<Uint8Array>> + use<>> {
-        Ok(self.buffer()?.read(0, bytes))
+    /// The first `bytes` of a device's tensor, after the work that is submitted at the time of this call.
+    pub fn read(&self, bytes: u64) -> Result<LocalBoxFuture<'static, Result<Uint8Array>>> {
+        Ok(match self.cpu_buffer() {
+            Some(buffer) => buffer.read(bytes)?.boxed_local(),
+            None => self.buffer()?.read(0, bytes).boxed_local(),
+        })
+    }
+
+    /// As [`buffer`](Self::buffer), of a tensor that has memory on the CPU back end.
+    pub fn cpu_buffer(&self) -> Option<&cpu::Buffer> {
+        let Storage::Cpu(cell) = self.storage() else { return None };
+        cell.get()
     }
 
     /// For this layer and the back end alone.
     pub fn buffer(&self) -> Result<&Buffer> {
         match self.storage() {
             Storage::Gpu(cell) => cell.get().ok_or_else(|| error!(Internal, "a {self} was used before it had memory")),
+            Storage::Cpu(_) => bail!(Internal, "a {self} has no memory on a GPU"),
             Storage::Host(_) => bail!(InvalidArgument, "expected a tensor on the GPU, found one on the host"),
             Storage::Packed(_) => Err(Self::packed_error()),
             Storage::Recorded { .. } => bail!(
@@ -239,15 +271,19 @@ impl Runtime {
         }))
     }
 
-    /// A GPU tensor with no memory yet, so that a model can be laid out and measured before it is paid for.
+    /// A device's tensor with no memory yet, so that a model can be laid out and measured before it is paid for.
     pub fn deferred(&self, shape: &[u32], dtype: DType) -> Result<Tensor> {
-        self.tensor(shape, dtype, Storage::Gpu(OnceCell::new()))
+        let storage = if self.cpu().is_some() { Storage::Cpu(OnceCell::new()) } else { Storage::Gpu(OnceCell::new()) };
+        self.tensor(shape, dtype, storage)
     }
 
-    /// A zeroed GPU tensor. `purpose` names it in errors.
+    /// A zeroed tensor on the device. `purpose` names it in errors.
     pub fn zeros(&self, shape: &[u32], dtype: DType, purpose: &str) -> Result<Tensor> {
         let tensor = self.deferred(shape, dtype)?;
-        tensor.allocate(&self.device()?, purpose)?;
+        match self.cpu() {
+            Some(device) => tensor.allocate_on_cpu(device, purpose)?,
+            None => drop(tensor.allocate(&self.device()?, purpose)?),
+        }
         Ok(tensor)
     }
 }

@@ -16,12 +16,14 @@ impl Lease {
         Self { runtime: runtime.clone(), owned: false }
     }
 
-    pub async fn new(shared: Option<Runtime>, memory_budget: Option<u64>) -> Result<Self> {
+    pub async fn new(shared: Option<Runtime>, on_cpu: bool, memory_budget: Option<u64>) -> Result<Self> {
         if let Some(runtime) = shared {
             return Ok(Self { runtime, owned: false });
         }
         let options = RuntimeOptions { loss_policy: LossPolicy::Recover, memory_budget, ..RuntimeOptions::default() };
-        Ok(Self { runtime: Runtime::with_new_device(options).await?, owned: true })
+        let runtime =
+            if on_cpu { Runtime::with_new_cpu(options).await } else { Runtime::with_new_device(options).await };
+        Ok(Self { runtime: runtime?, owned: true })
     }
 }
 

@@ -4,11 +4,11 @@ use super::info::ModelInfo;
 use super::kind::ModelKind;
 use super::lease::Lease;
 use crate::backend::Executor;
-use crate::bail;
 use crate::base::{Code, Result, Signal};
-use crate::runtime::{Runtime, pending};
+use crate::runtime::{Backend, Runtime, pending};
 use crate::source::{Checkpoint, Progress, Scope, Source, SourceOptions, Wanted};
 use crate::weights::Quantize;
+use crate::{bail, ensure};
 
 /// What every call that reads a checkpoint takes.
 pub struct LoadRequest {
@@ -25,7 +25,8 @@ pub struct LoadRequest {
 pub struct LoadSettings {
     /// The app's. Without one, the model has its own.
     pub runtime: Option<Runtime>,
-    /// Of the model's own runtime.
+    /// Of the model's own runtime, like `memory_budget`.
+    pub backend: Backend,
     pub memory_budget: Option<u64>,
     pub quantize: Option<Quantize>,
     /// For a language model, like `parallel` and `speculate`.
@@ -36,6 +37,29 @@ pub struct LoadSettings {
     pub companions: Companions,
     pub source_options: SourceOptions,
     pub progress: Progress,
+}
+
+impl LoadSettings {
+    async fn lease(&self, kind: ModelKind) -> Result<Lease> {
+        let (is_shared, is_image) = (self.runtime.is_some(), kind == ModelKind::Image);
+        ensure!(
+            !is_shared || self.backend != Backend::Cpu,
+            InvalidArgument,
+            "expected either runtime or backend: 'cpu', found both: a runtime's models run on its GPU"
+        );
+        let on_cpu = !is_shared && self.backend.is_cpu().await;
+        ensure!(
+            !(on_cpu && is_image),
+            UnsupportedModel,
+            "image models need WebGPU on a hardware adapter: the CPU back end would take many minutes for one image"
+        );
+        Lease::new(self.runtime.clone(), on_cpu, self.memory_budget).await.map_err(|mut error| {
+            if error.code == Code::WebGpuUnavailable && !is_image {
+                error.message += ". With backend: 'auto' or 'cpu', this model runs without a GPU";
+            }
+            error
+        })
+    }
 }
 
 /// The checkpoints that options name beside the main one, each by its option.
@@ -64,7 +88,7 @@ impl LoadRequest {
     ) -> Result<T> {
         let attempt = async |opened: &[Checkpoint]| {
             let (checkpoint, settings) = (&opened[0], self.settings_with(opened));
-            let runtime = Lease::new(settings.runtime.clone(), settings.memory_budget).await?;
+            let runtime = settings.lease(kind).await?;
             Executor::when_ready(&runtime).await?;
             match build(checkpoint, runtime, &settings).await {
                 Err(mut error) if matches!(error.code, Code::InvalidModel | Code::UnsupportedModel) => {

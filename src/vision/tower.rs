@@ -106,7 +106,7 @@ impl TowerSession {
                 own.patches.write(4 * u64::from(first) * u64::from(config.patch_width()), &values)?;
                 pause.if_due().await;
             }
-            let mut run = self.pace.begin(&planner.executor());
+            let mut run = planner.executor().begin(&self.pace);
             run.submit(&plan).await?;
             let reading = own.tokens.read(own.tokens.byte_length())?;
             run.finish().await?;

@@ -46,9 +46,10 @@ pub fn check(
             size(settings.next_back().map_or(needed, |(_, bytes)| bytes))
         ),
     };
+    let [memory, limit] = runtime.ledger().names();
     bail!(
         OutOfMemory,
-        "the model needs at least {} of GPU memory, but {} of the memoryBudget are left. {advice}",
+        "the model needs at least {} of {memory}, but {} of {limit} are left. {advice}",
         size(needed),
         size(available)
     )

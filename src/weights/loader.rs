@@ -128,10 +128,11 @@ impl WeightLoader {
     pub async fn load(&self, progress: &Progress) -> Result<()> {
         let executor = Executor::of(&self.runtime)?;
         let (needed, available) = (self.peak_bytes(), self.runtime.ledger().available());
+        let [memory, limit] = self.runtime.ledger().names();
         ensure!(
             needed <= available,
             OutOfMemory,
-            "the weights need {needed} bytes of GPU memory, but {available} of the memoryBudget are left"
+            "the weights need {needed} bytes of {memory}, but {available} of {limit} are left"
         );
         let named: Vec<_> = self.targets.iter().map(|(tensor, name)| (tensor, name.as_str())).collect();
         executor.allocate(&named).await?;

@@ -160,7 +160,7 @@ impl Throttle<'_> {
         if self.unmarked.get() >= QUEUE_WINDOW_BYTES {
             self.unmarked.set(0);
             let [_, newer] = self.marks.take();
-            self.marks.replace([newer, Some(self.executor.idle().boxed_local().shared())]);
+            self.marks.replace([newer, Some(self.executor.idle().shared())]);
         }
         self.unmarked.set(self.unmarked.get() + bytes);
         let older = self.marks.borrow()[0].clone();

@@ -1,4 +1,4 @@
-use holdfast::ops::{Adjustments, Program, REPORT_WORDS, Row, RowTable, Sampler, SamplerSettings};
+use holdfast::ops::{Adjustments, Program, REPORT_WORDS, Row, RowTable, Sampler, SamplerSettings, token_distribution};
 use holdfast::runtime::Tensor;
 use holdfast::tensor::DType;
 use wasm_bindgen_test::wasm_bindgen_test;
@@ -145,7 +145,7 @@ async fn draws_follow_the_truncated_distribution() {
     let subgroups = Some(bench.tiers()[2]);
     for (index, settings) in cases.into_iter().enumerate() {
         let tokens = Case::new(&logits, settings).tokens(&mut bench, subgroups, DRAWS).await;
-        for (token, share) in settings.distribution(&logits).into_iter().enumerate() {
+        for (token, share) in token_distribution(&settings, &logits).into_iter().enumerate() {
             let (count, mean) = (tokens.iter().filter(|&&drawn| drawn == token).count() as f64, share * DRAWS as f64);
             let allowed = if share == 0.0 { 0.0 } else { 1.0 + 4.0 * (mean * (1.0 - share)).sqrt() };
             if (count - mean).abs() > allowed {

@@ -4,12 +4,13 @@ use std::fs;
 use std::path::Path;
 
 /// From the bottom.
-const LAYERS: [&str; 21] = [
+const LAYERS: [&str; 22] = [
     "base",
     "object",
     "tensor",
     "formats",
     "gpu",
+    "cpu",
     "runtime",
     "ops",
     "backend",
@@ -60,11 +61,12 @@ fn a_layer_imports_only_from_those_below() {
 }
 
 #[test]
-fn only_the_runtime_and_the_back_end_touch_the_gpu() {
-    for layer in LAYERS.iter().filter(|layer| !["gpu", "runtime", "backend"].contains(layer)) {
+fn only_the_runtime_and_the_back_end_touch_a_device() {
+    for layer in LAYERS.iter().filter(|layer| !["gpu", "cpu", "runtime", "backend"].contains(layer)) {
         for (path, text) in sources(layer) {
-            let used =
-                ["crate::gpu", "living_buffer", "buffer()?", "GpuBuffer"].into_iter().find(|word| text.contains(word));
+            let used = ["crate::gpu", "crate::cpu", "cpu_buffer", "living_buffer", "buffer()?", "GpuBuffer"]
+                .into_iter()
+                .find(|word| text.contains(word));
             assert_eq!(used, None, "{path}");
         }
     }

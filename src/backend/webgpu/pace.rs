@@ -7,7 +7,6 @@ use std::rc::Rc;
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;
 
-use super::executor::Executor;
 use super::plan::Plan;
 use crate::base::Result;
 use crate::base::js_host::now;
@@ -36,7 +35,7 @@ impl Default for Pace {
 }
 
 impl Pace {
-    pub fn begin(&self, Executor(device): &Executor) -> PacedRun {
+    pub(in crate::backend) fn begin(&self, device: &Device) -> PacedRun {
         // An empty submission's wait shows how slowly this browser answers.
         let pending = VecDeque::from([(device.idle().boxed_local(), 0.0)]);
         PacedRun { pace: self.clone(), device: device.clone(), pending, last_answer: now(), target_ms: SUBMISSION_MS }

@@ -10,7 +10,6 @@ use super::scratch::ScratchPool;
 use super::template::Template;
 use crate::base::{Code, Result};
 use crate::gpu::{Batch, Binding, Check, Device, Dispatch, Pipeline, Shader};
-use crate::object::Object;
 use crate::ops::Program;
 use crate::runtime::Tensor;
 
@@ -18,12 +17,6 @@ use crate::runtime::Tensor;
 pub struct Plan {
     dispatches: Vec<(Dispatch, u64)>,
     checks: Vec<Check>,
-}
-
-impl Object for Plan {
-    fn type_key(&self) -> &'static str {
-        "holdfast.Plan"
-    }
 }
 
 /// The distinct shaders of a program. Each is compiled once, however small the pipeline cache is.
@@ -55,7 +48,7 @@ impl Shaders {
 
 impl Plan {
     /// Builds a plan with scratch memory of its own, without waiting. Its [`checks`](Self::checks) tell if it works.
-    pub(super) fn build_now(device: &Device, program: &Program) -> Result<Self> {
+    pub fn build_now(device: &Device, program: &Program) -> Result<Self> {
         Self::bind(device, Template::compile_now(device, program)?, &ScratchPool::default())
     }
 
@@ -78,11 +71,11 @@ impl Plan {
     }
 
     /// The verdicts on the plan's buffers, pipelines and bindings.
-    pub(super) fn checks(&self) -> &[Check] {
+    pub fn checks(&self) -> &[Check] {
         &self.checks
     }
 
-    pub(super) fn encode(&self, batch: &mut Batch) {
+    pub fn encode(&self, batch: &mut Batch) {
         self.dispatches.iter().for_each(|(dispatch, _)| batch.dispatch(dispatch));
     }
 

@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use super::executor::Executor;
 use super::scratch::ScratchPool;
 use super::template::{OwnMemory, Template, has_failed};
+use crate::backend::Executor;
 use crate::base::{Code, Result};
 use crate::error;
 use crate::gpu::{Binding, Buffer, Check, Device, Dispatch};
@@ -35,7 +35,8 @@ pub struct CompiledProgram {
 
 impl CompiledProgram {
     /// `backings` has every tensor that `program` names.
-    pub fn new(Executor(device): &Executor, program: &Program, backings: &[(Tensor, Backing)]) -> Result<Self> {
+    pub fn new(executor: &Executor, program: &Program, backings: &[(Tensor, Backing)]) -> Result<Self> {
+        let device = executor.gpu()?;
         let (template, tensors) = Template::compile_now(device, program)?;
         let backings: HashMap<_, _> = backings.iter().map(|(tensor, backing)| (tensor.handle(), backing)).collect();
         let operand = |tensor: &Tensor| {
@@ -52,8 +53,8 @@ impl CompiledProgram {
 
     /// Whether it was made for this device, and no shader is known to have failed. A compiler may fail for a passing
     /// reason.
-    pub fn works_on(&self, Executor(device): &Executor) -> bool {
-        self.device == *device && !self.template.checks().any(has_failed)
+    pub fn works_on(&self, executor: &Executor) -> bool {
+        executor.gpu().is_ok_and(|device| self.device == *device) && !self.template.checks().any(has_failed)
     }
 }
 
@@ -115,8 +116,9 @@ impl Replay {
     }
 
     /// Whether it is for this device, and nothing in it is known to have failed.
-    pub fn works_on(&self, Executor(device): &Executor) -> bool {
-        self.program.device == *device && !self.checks.iter().cloned().any(has_failed)
+    pub fn works_on(&self, executor: &Executor) -> bool {
+        executor.gpu().is_ok_and(|device| self.program.device == *device)
+            && !self.checks.iter().cloned().any(has_failed)
     }
 
     /// Adds the plan to `work`, whose results then fail if the plan does.

@@ -4,10 +4,10 @@ use std::collections::HashMap;
 
 use futures::FutureExt;
 
-use super::assign::assign;
 use super::launch::PARAMS_BYTES;
 use super::lower::{Lowered, lower};
 use super::plan::Shaders;
+use crate::backend::assign::assign;
 use crate::base::Result;
 use crate::error;
 use crate::gpu::{Binding, Buffer, Check, Device, Dispatch, Pipeline};

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::metadata::{MAX_KEYS, Metadata};
 use super::reader::{HeaderReader, Stop};
 use crate::base::{Result, alternatives, json};
-use crate::formats::blocks::BlockType;
+use crate::formats::BlockType;
 use crate::formats::safetensors::{MAX_TENSORS, check_layout};
 use crate::formats::tensor_info::{StoredType, TensorInfo};
 use crate::tensor::DType;

@@ -6,7 +6,8 @@ import type { Runtime } from '../runtime/runtime.js';
  * Where a model's files are:
  * - `'owner/name'`, `'owner/name:Q4_K_M'` or `'owner/name/file.gguf'` on the hub, or the address of a page there;
  * - the URL of a folder or of a `.gguf` file (a relative one starts with `./` or `/`);
- * - local files, from a file input, a drop or `showDirectoryPicker()`.
+ * - local files, from a file input, a drop or `showDirectoryPicker()`;
+ * - in Node, the path of a folder or of a `.gguf` file.
  */
 export type Source = string | URL | File | File[] | FileList | FileSystemDirectoryHandle;
 
@@ -39,9 +40,14 @@ export interface SourceOptions {
 
 /** How a model is loaded. */
 export interface LoadOptions extends SourceOptions {
+  /**
+   * Where the model runs. `'auto'` is the CPU where there is no hardware adapter. Image models and a `runtime` need
+   * WebGPU. Default: `'webgpu'`.
+   */
+  backend?: 'webgpu' | 'cpu' | 'auto';
   /** The runtime that holds the model. Default: one that the model owns. */
   runtime?: Runtime;
-  /** The most GPU memory, in bytes, of the runtime that the model owns. Default: no limit, but 1 GiB on iOS. */
+  /** The most memory, in bytes, of the runtime that the model owns. Default: no limit, but 1 GiB on iOS. */
   memoryBudget?: number;
   /** Runs the model in a worker that the package starts, with the same interface. It cannot go with `runtime`. */
   worker?: boolean;

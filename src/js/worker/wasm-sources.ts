@@ -36,4 +36,6 @@ export const WASM_SOURCES: Record<WasmName, WasmSource> = {
   runtime: source('runtime'),
   text: source('text'),
   grammar: source('grammar'),
+  cpu: source('cpu'),
+  'cpu-relaxed': source('cpu-relaxed'),
 };

@@ -1,4 +1,4 @@
-//! Runs the scheduler's rows on the GPU.
+//! Runs the scheduler's rows on a device.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -23,6 +23,8 @@ use crate::vision::FIRST_PICTURE_ID;
 use crate::weights::WeightLoader;
 
 const WARM_UP_TOKENS: usize = 128;
+/// Longer chunks are no faster on the CPU, and an abort or another request has to wait for the end of one.
+const CPU_CHUNK: u32 = 64;
 
 /// A network with its plans, and the submissions that are on their way.
 pub struct DeviceStepper {
@@ -54,7 +56,7 @@ impl DeviceStepper {
         executor.allocate(&[(&staging, "a page of state")]).await?;
         network.allocate(&executor).await?;
         Ok(Self {
-            ring: ReadbackRing::new(&network.sampler.report, MAX_UNREAD_STEPS).await?,
+            ring: ReadbackRing::new(&executor, &network.sampler.report, MAX_UNREAD_STEPS).await?,
             runtime: runtime.clone(),
             executor,
             spec: spec.clone(),
@@ -69,6 +71,10 @@ impl DeviceStepper {
 
     pub fn groups(&self) -> Vec<StateGroup> {
         self.network.pools.iter().map(|pool| pool.describe(self.executor.max_tensor_bytes())).collect()
+    }
+
+    pub fn chunk_tokens(&self) -> u32 {
+        if self.executor.is_cpu() { CPU_CHUNK } else { PREFILL_CHUNK }
     }
 
     pub async fn compile_first_passes(&self) -> Result<()> {
@@ -105,6 +111,11 @@ impl DeviceStepper {
 
     async fn plan(&self, pass: Pass) -> Result<Ref<Plan>> {
         self.planner.plan(pass, &[pass.rows()], |program| self.network.record(pass, program)).await
+    }
+
+    /// The size of the plan that runs `rows`, which on a GPU is `padded`.
+    fn plan_rows(&self, rows: &[Row], padded: fn(u32) -> u32) -> u32 {
+        if self.executor.is_cpu() { rows.len() as u32 } else { padded(rows.len() as u32) }
     }
 
     async fn reserve_angles(&mut self, rows: &[Row]) -> Result<()> {
@@ -181,7 +192,7 @@ impl Stepper for DeviceStepper {
             self.executor.allocate(&[(&tensor, "the rows of pictures")]).await?;
             self.network.pictures = Some(tensor);
         }
-        let pass = Pass::Prefill { rows: Pass::prefill(rows.len() as u32).rows(), has_pictures };
+        let pass = Pass::Prefill { rows: self.plan_rows(rows, |count| Pass::prefill(count).rows()), has_pictures };
         let plan = self.plan(pass).await?;
         match self.network.pictures.as_ref().filter(|_| has_pictures) {
             Some(tensor) => self.set_rows_with_pictures(rows, pass, tensor)?,
@@ -191,12 +202,15 @@ impl Stepper for DeviceStepper {
             return run.submit(&plan).await;
         }
         // The GPU has nothing else to do just now, unless steps are on their way.
-        let run = self.prefills.insert(self.pace.begin(&self.executor));
+        let run = self.prefills.insert(self.executor.begin(&self.pace));
         futures::try_join!(self.ring.time_answer(), run.submit(&plan)).map(drop)
     }
 
     /// A size compiles in the background from the first time that it is wanted. Tokens are the same at any size.
     async fn ready_rows(&mut self, wanted: u32) -> Result<u32> {
+        if self.executor.is_cpu() {
+            return Ok(wanted);
+        }
         let size = wanted.next_power_of_two();
         if size > 1 && !self.compiled.contains_key(&size) {
             let compiling = self.start_compiling(step_passes(size, false).into()).await?;
@@ -218,7 +232,7 @@ impl Stepper for DeviceStepper {
         self.reserve_angles(rows).await?;
         let adjusted =
             rows.iter().any(|row| row.flags & Row::MASKED != 0 || self.network.sampler.is_adjusted(row.slot));
-        let passes = step_passes((rows.len() as u32).next_power_of_two(), adjusted);
+        let passes = step_passes(self.plan_rows(rows, u32::next_power_of_two), adjusted);
         let mut plans = Vec::new();
         for (pass, skipped_by) in passes.into_iter().zip([StepPart::Head, StepPart::Body]) {
             if part != skipped_by {

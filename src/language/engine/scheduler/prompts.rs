@@ -2,7 +2,7 @@
 
 use super::state::Extension;
 use super::stepper::{StateKind, Stepper};
-use super::{PREFILL_CHUNK, Scheduler, SubmittedRow};
+use super::{Scheduler, SubmittedRow};
 use crate::base::Result;
 use crate::language::engine::job::JobQueue;
 use crate::ops::PAGE_TOKENS;
@@ -36,7 +36,8 @@ impl<S: Stepper> Scheduler<S> {
         let (start, prefill_end) = (sequence.state.len(), sequence.prefill_end());
         let tail = if is_recurrent { prefill_end.saturating_sub(PROMPT_TAIL) } else { 0 };
         let stops = [prefill_end, sequence.fork, tail].into_iter().filter(|&stop| stop > start);
-        let end = stops.fold(start + if has_replies { SHORT_CHUNK } else { PREFILL_CHUNK }, u32::min);
+        let most = self.layout.chunk_tokens.min(if has_replies { SHORT_CHUNK } else { u32::MAX });
+        let end = stops.fold(start + most, u32::min);
         if !self.extend(index, Extension { rows: end - start, snapshot: true }, queue).await? {
             return Ok(());
         }

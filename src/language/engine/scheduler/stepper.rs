@@ -40,6 +40,8 @@ impl StateGroup {
 #[derive(Clone, Debug)]
 pub struct Layout {
     pub groups: Vec<StateGroup>,
+    /// The most tokens of a prefill, up to [`PREFILL_CHUNK`](super::PREFILL_CHUNK).
+    pub chunk_tokens: u32,
     /// How many sequences may run at once.
     pub slots: u32,
     pub vocab_size: u32,

@@ -1,12 +1,13 @@
 //! GGUF's quantised tensor types, as files store them.
 
 use half::f16;
+use serde::{Deserialize, Serialize};
 
 /// The sixteen values of IQ4_NL and IQ4_XS, which lie closer together near zero.
-const IQ4_LEVELS: [i8; 16] = [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113];
+pub const IQ4_LEVELS: [i8; 16] = [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113];
 
 /// A type that stores each run of a row's weights as one block of integers and scales.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum BlockType {
     Q1_0,
     Q2_0,
@@ -63,7 +64,7 @@ impl BlockType {
     }
 
     /// Weight `index` of a block, worked out the slow way, for the reference of the op that packs it.
-    pub(super) fn decode(self, block: &[u8], index: usize) -> f64 {
+    pub fn decode(self, block: &[u8], index: usize) -> f64 {
         let half = |at: usize| f16::from_le_bytes([block[at], block[at + 1]]).to_f64();
         let bits = |at: usize, shift: usize, count: u32| f64::from((block[at] >> shift) & ((1 << count) - 1));
         // The K types have eight sub-blocks of 32 weights.
@@ -106,26 +107,6 @@ impl BlockType {
                 let low = bits(sub / 4 * 64 + sub % 2 * 32 + within, sub / 2 % 2 * 4, 4);
                 half(208) * f64::from(block[192 + index / 16].cast_signed()) * (low + 16.0 * two_bits(128) - 32.0)
             }
-        }
-    }
-}
-
-#[cfg(all(test, not(target_arch = "wasm32")))]
-mod tests {
-    use super::*;
-    use crate::formats::StoredType;
-    use crate::formats::gguf::tests::fixture;
-
-    /// On the blocks that `scripts/fixtures/gguf_blocks.py` writes.
-    #[test]
-    fn every_type_decodes_as_in_the_gguf_package() {
-        let samples: serde_json::Value = serde_json::from_slice(&fixture("blocks.json")).unwrap();
-        for kind in BlockType::ALL {
-            let bytes: Vec<u8> = serde_json::from_value(samples[kind.name()]["bytes"].clone()).unwrap();
-            let expected: Vec<f64> = serde_json::from_value(samples[kind.name()]["weights"].clone()).unwrap();
-            let found = StoredType::Blocks(kind).decode(&bytes);
-            assert_eq!((bytes.len(), found.len()), (kind.bytes() as usize, expected.len()), "{kind:?}");
-            assert!(found.iter().zip(&expected).all(|(found, expected)| (found - expected).abs() < 1e-5), "{kind:?}");
         }
     }
 }

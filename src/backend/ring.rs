@@ -6,10 +6,10 @@ use futures::FutureExt;
 use futures::future::{LocalBoxFuture, try_join_all};
 use js_sys::Uint8Array;
 
-use super::executor::Commands;
+use super::executor::{Commands, Executor};
 use crate::base::Result;
 use crate::base::js_host::now;
-use crate::gpu::{Batch, Buffer, Readback};
+use crate::gpu::Readback;
 use crate::runtime::Tensor;
 use crate::{bail, ensure};
 
@@ -20,10 +20,10 @@ const SLOWEST_ANSWER_MS: f64 = 100.0;
 /// Chromium answers in a few milliseconds.
 const SLOW_ANSWER_MS: f64 = 20.0;
 
-/// Readback buffers that are used in turn, each for one step's copy of the same small tensor.
+/// Readback buffers that are used in turn, each for one step's copy of the same small tensor. The CPU needs none.
 pub struct ReadbackRing {
-    report: Buffer,
-    bytes: u64,
+    executor: Executor,
+    report: Tensor,
     slots: Vec<Readback>,
     next: usize,
     pending: VecDeque<LocalBoxFuture<'static, Result<Uint8Array>>>,
@@ -36,21 +36,32 @@ pub struct ReadbackRing {
 }
 
 impl ReadbackRing {
-    pub async fn new(report: &Tensor, slots: usize) -> Result<Self> {
-        let (bytes, report) = (report.byte_length(), report.buffer()?.clone());
-        let slots = (0..slots).map(|_| Readback::new(report.device(), bytes)).collect::<Result<Vec<_>>>()?;
+    pub async fn new(executor: &Executor, report: &Tensor, slots: usize) -> Result<Self> {
+        let slots = match executor {
+            Executor::Gpu(device) => (0..slots).map(|_| Readback::new(device, report.byte_length())).collect(),
+            Executor::Cpu(_) => Ok(Vec::new()),
+        }?;
         for slot in &slots {
             slot.buffer().verify().await?;
         }
         let (pending, unheard, arrivals) = Default::default();
-        Ok(Self { report, bytes, slots, next: 0, pending, unheard, arrivals, answer_ms: 0.0 })
+        Ok(Self {
+            executor: executor.clone(),
+            report: report.clone(),
+            slots,
+            next: 0,
+            pending,
+            unheard,
+            arrivals,
+            answer_ms: 0.0,
+        })
     }
 
     /// Times the browser's answer to an empty readback, unless steps are on their way and would be timed with it.
     pub async fn time_answer(&mut self) -> Result<()> {
-        if self.pending.is_empty() {
+        if self.pending.is_empty() && !self.executor.is_cpu() {
             let start = now();
-            self.submit(Commands(Batch::new(self.report.device())?))?;
+            self.submit(self.executor.commands()?)?;
             self.oldest().await?;
             // The timer's phase varies, so one quick answer proves little.
             self.answer_ms = (now() - start).min(SLOWEST_ANSWER_MS).max(self.answer_ms / 2.0);
@@ -67,16 +78,21 @@ impl ReadbackRing {
     /// the time of two answers. Where the answers set the pace, that doubles the depth until the GPU does.
     pub fn has_room(&self) -> bool {
         let recent = self.arrivals.len().saturating_sub(1);
-        let least = if self.report.device().capabilities().software { 1 } else { MIN_DEPTH };
-        self.pending.len() < (least + recent).min(self.slots.len())
+        let least = if self.executor.is_software() { 1 } else { MIN_DEPTH };
+        self.pending.len() < (least + recent).min(self.slots.len().max(1))
     }
 
     /// Submits a step that writes the report.
-    pub fn submit(&mut self, Commands(mut batch): Commands) -> Result<()> {
+    pub fn submit(&mut self, commands: Commands) -> Result<()> {
+        let bytes = self.report.byte_length();
+        let Commands::Gpu(mut batch) = commands else {
+            self.unheard.clear();
+            return self.report.read(bytes).map(|reading| self.pending.push_back(reading));
+        };
         ensure!(self.pending.len() < self.slots.len(), Internal, "every readback is in use");
         let slot = &self.slots[self.next];
         self.next = (self.next + 1) % self.slots.len();
-        batch.copy(&self.report, 0, slot.buffer(), 0, self.bytes)?;
+        batch.copy(self.report.buffer()?, 0, slot.buffer(), 0, bytes)?;
         let (earlier, reading) = (try_join_all(self.unheard.drain(..)), slot.start(batch.submit()));
         self.pending.push_back(async { earlier.await.and(reading.await) }.boxed_local());
         Ok(())
@@ -84,7 +100,7 @@ impl ReadbackRing {
 
     /// If the device refuses the commands, the next report fails, or else [`settle`](Self::settle).
     pub fn submit_without_report(&mut self, commands: Commands) {
-        self.unheard.push(commands.submit().boxed_local());
+        self.unheard.push(commands.submit());
     }
 
     pub async fn settle(&mut self) -> Result<()> {

@@ -1,6 +1,6 @@
 //! Gives scratch values buffers, so that values whose lives do not overlap share one.
 //!
-//! A value has a buffer to itself while it lives: WebGPU refuses a dispatch that reads one range of a buffer and
+//! A value has a buffer to itself while it lives, since WebGPU refuses a dispatch that reads one range of a buffer and
 //! writes another.
 
 #[derive(Debug, Default)]

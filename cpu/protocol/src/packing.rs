@@ -1,4 +1,4 @@
-//! Weights of fewer than 16 bits: their layout on the device.
+//! Weights of fewer than 16 bits: their layout on a GPU. The CPU has the same planes, and orders their bits otherwise.
 //!
 //! A row is cut into blocks of 32 weights, and stored as planes of whole words, so that every load is aligned. Byte `i`
 //! of a word always belongs to the weights `i`, `i + 4` and so on, so that one shift and one mask give four of them.
@@ -11,10 +11,12 @@
 //! | scales | block | 16 or 32 bits, as [`Scales`] says |
 //! | groups | 8 blocks | A word, for the scales that need one |
 
+use serde::{Deserialize, Serialize};
+
 use super::BlockType;
 
 /// The numbers that a weight's bits stand for, before they are scaled.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Levels {
     /// Integers that count from the middle of their range, or from 0 if the scales have an offset.
     Integers,
@@ -27,7 +29,7 @@ pub enum Levels {
 }
 
 /// What turns a block's levels into weights.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Scales {
     /// One bf16, which has the range of any weight.
     Bf16,
@@ -45,7 +47,7 @@ pub enum Scales {
 }
 
 /// The layout of a quantised matrix on the device. How a file stores one is a [`BlockType`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Packing {
     pub bits: u32,
     pub levels: Levels,
@@ -67,7 +69,7 @@ impl Packing {
     }
 
     /// The packing that holds every value of a file's blocks exactly.
-    pub fn keeping(blocks: BlockType) -> Self {
+    pub const fn keeping(blocks: BlockType) -> Self {
         match blocks {
             BlockType::Q1_0 => Self { bits: 1, levels: Levels::FromMinusOne, scales: Scales::F16(4) },
             BlockType::Q2_0 => Self { bits: 2, levels: Levels::FromMinusOne, scales: Scales::F16(2) },

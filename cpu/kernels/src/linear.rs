@@ -1,0 +1,233 @@
+//! A linear layer: one stage prepares the inputs, and the next multiplies them tile by tile and finishes each tile.
+
+use std::ops::Range;
+
+use holdfast_cpu_protocol::{Activation, Destination, Element, Format, Levels, Linear, MatrixPart, Packing, View};
+
+use crate::dense::{self, Block};
+use crate::integer::{self, products};
+use crate::memory::{Address, Workspace};
+use crate::packed::{Quad, unpack};
+use crate::plan::Plan;
+use crate::view::{self, Rows};
+use crate::{for_packing, simd, with_float};
+
+/// The inputs and the outputs of a tile.
+const TILE: usize = 64;
+/// A row of a tile's sums, with room for the quads that reach past its ends.
+const SUMS: usize = TILE + 8;
+/// The floats of widened weights that stay in a core's own cache.
+const PANEL_FLOATS: usize = 32 << 10;
+/// With more inputs than this, f16 is widened ahead.
+const FEW_ROWS: u32 = 8;
+
+/// The form that inputs take.
+#[derive(Clone, Copy, PartialEq)]
+enum Form {
+    /// Times a factor, and padded to a multiple of eight.
+    Floats(f32),
+    Rounded {
+        as_bytes: bool,
+    },
+}
+
+/// How the weights of a part meet their inputs.
+#[derive(Clone, Copy)]
+enum Method {
+    /// As they are stored. The products still need the factor.
+    Dense(Element, f32),
+    /// Widened to f32 a few rows at a time.
+    Panels,
+    Integers(Packing, fn(Quad, Address, Block)),
+}
+
+/// Multiplies one part of a weight.
+struct Product {
+    part: MatrixPart,
+    cols: usize,
+    method: Method,
+    inputs: View,
+}
+
+fn choose(format: Format, op: &Linear) -> (Form, Method) {
+    match format {
+        Format::Packed(packing) if op.may_round && packing.levels != Levels::Fp8 => {
+            let as_bytes = integer::takes_bytes(packing);
+            (Form::Rounded { as_bytes }, Method::Integers(packing, for_packing!(packing, products)))
+        }
+        Format::Dense(element) if element != Element::F16 || op.x.rows <= FEW_ROWS => {
+            let [before, after] = with_float!(element, F => dense::factors::<F>());
+            (Form::Floats(before), Method::Dense(element, after))
+        }
+        _ => (Form::Floats(1.0), Method::Panels),
+    }
+}
+
+fn panel_rows(cols: usize) -> usize {
+    (PANEL_FLOATS / cols).clamp(4, TILE) & !3
+}
+
+/// Rows of a part as f32. For packed weights, `rows` starts at a multiple of four, and `floats` has room to the next.
+pub fn widen(part: &MatrixPart, cols: usize, rows: Range<usize>, floats: Block, spare: &mut [u32]) {
+    match part.format {
+        Format::Dense(element) => {
+            for (place, row) in rows.enumerate() {
+                let stored = Address::from(part.at) + row * cols * element.bytes();
+                view::read(element, stored, floats.row(place).slice_mut(cols));
+            }
+        }
+        Format::Packed(packing) => {
+            let unpack = for_packing!(packing, unpack);
+            for row in rows.clone().step_by(4) {
+                unpack(Quad::new(part, packing, cols, row / 4, spare), floats.rows_from(row - rows.start));
+            }
+        }
+    }
+}
+
+/// The words that hold any four packed rows.
+pub fn spare_words(cols: usize) -> usize {
+    2 * cols
+}
+
+impl Product {
+    /// The workspace of [`tile`](Self::tile).
+    fn words(&self) -> [usize; 2] {
+        let has_panels = matches!(self.method, Method::Panels);
+        [spare_words(self.cols), if has_panels { panel_rows(self.cols) * self.cols } else { 0 }]
+    }
+
+    /// Multiplies a tile's rows of the inputs by `outputs` rows of the part. Returns where in `sums` the products are.
+    fn tile(&self, rows: &Range<usize>, outputs: Range<usize>, sums: &mut [f32], mut workspace: Workspace) -> Block {
+        let (part, cols, [spare, panel]) = (&self.part, self.cols, self.words());
+        let (spare, panel) = (workspace.take(spare), workspace.take(panel));
+        let sums = Block { rows: rows.len(), ..Block::of(sums, SUMS) };
+        let inputs = Block { at: self.inputs.address(rows.start, 0), stride: 4 * self.inputs.stride as usize, ..sums };
+        let first = outputs.start & !3;
+        match self.method {
+            Method::Dense(element, factor) => {
+                let stride = cols * element.bytes();
+                let weights =
+                    Block { at: Address::from(part.at) + outputs.start * stride, stride, rows: outputs.len() };
+                with_float!(element, F => dense::products::<F>(weights, inputs, cols, sums));
+                (0..sums.rows).for_each(|row| simd::scale(sums.row(row).slice_mut(outputs.len()), factor));
+                return sums;
+            }
+            Method::Panels => {
+                for start in (first..outputs.end).step_by(panel_rows(cols)) {
+                    let own = start..outputs.end.min(start + panel_rows(cols));
+                    let weights = Block { rows: own.len(), ..Block::of(panel, cols) };
+                    widen(part, cols, own, weights, spare);
+                    dense::products::<f32>(weights, inputs, cols, sums.cols_from(start - first));
+                }
+            }
+            Method::Integers(packing, products) => {
+                for start in (first..outputs.end).step_by(4) {
+                    products(
+                        Quad::new(part, packing, cols, start / 4, spare),
+                        inputs.at,
+                        sums.cols_from(start - first),
+                    );
+                }
+            }
+        }
+        sums.cols_from(outputs.start - first)
+    }
+}
+
+/// What follows the products, for the outputs from `first` on.
+#[derive(Clone, Copy)]
+struct Epilogue {
+    bias: Option<View>,
+    activation: Activation,
+    scales: Option<View>,
+    result: Destination,
+    first: usize,
+}
+
+impl Epilogue {
+    fn finish(&self, row: usize, output: usize, values: &mut [f32], up: Option<&mut [f32]>) {
+        let (col, own_row) = (self.first + output, |view: &View| if view.rows == 1 { 0 } else { row });
+        let add_bias = |col: usize, values: &mut [f32]| {
+            self.bias.inspect(|bias| bias.combine(own_row(bias), col, values, |value, bias| value + bias));
+        };
+        add_bias(col, values);
+        simd::activate(values, self.activation);
+        if let Some(up) = up {
+            add_bias(self.result.view.cols as usize + col, up);
+            values.iter_mut().zip(up).for_each(|(value, up)| *value *= *up);
+        }
+        self.scales.inspect(|scales| scales.combine(own_row(scales), col, values, |value, scale| value * scale));
+        view::deliver(&self.result, row, col, values);
+    }
+}
+
+impl Plan {
+    pub fn linear(&mut self, op: &Linear, result: Destination) {
+        let mut prepared: Vec<(Form, View)> = Vec::new();
+        let mut epilogue = Epilogue { bias: op.bias, activation: op.activation, scales: op.scales, result, first: 0 };
+        for &part in &op.weight.parts {
+            let (form, method) = choose(part.format, op);
+            let inputs = prepared.iter().find(|(known, _)| *known == form).map(|&(_, inputs)| inputs);
+            let inputs = inputs.unwrap_or_else(|| self.prepare(op, form));
+            prepared.push((form, inputs));
+            self.multiply(Product { part, cols: op.x.cols as usize, method, inputs }, op.weight.gated, epilogue);
+            epilogue.first += part.rows as usize >> usize::from(op.weight.gated);
+        }
+    }
+
+    /// Rounded inputs lie block by block within the rows of each tile.
+    fn prepare(&mut self, &Linear { x, norm, .. }: &Linear, form: Form) -> View {
+        let (rows, cols) = (x.rows as usize, x.cols as usize);
+        let inputs = self.temporary(
+            rows,
+            match form {
+                Form::Floats(_) => cols.next_multiple_of(8),
+                Form::Rounded { as_bytes } => cols / 32 * integer::block_bytes(as_bytes) / 4,
+            },
+        );
+        self.each(rows, 16 * cols, &[cols], move |row, mut workspace| {
+            let values = match form {
+                Form::Floats(_) => inputs.address(row, 0).slice_mut(inputs.cols as usize),
+                Form::Rounded { .. } => workspace.take(cols),
+            };
+            let (values, padding) = values.split_at_mut(cols);
+            padding.fill(0.0);
+            x.read(row, 0, values);
+            norm.inspect(|norm| view::normalise(values, norm));
+            match form {
+                Form::Floats(factor) => simd::scale(values, factor),
+                Form::Rounded { as_bytes } => {
+                    let (first, bytes) = (row / TILE * TILE, integer::block_bytes(as_bytes));
+                    let (at, stride) =
+                        (inputs.address(first, 0) + (row - first) * bytes, TILE.min(rows - first) * bytes);
+                    integer::round(values, as_bytes, Block { at, stride, rows: cols / 32 });
+                }
+            }
+        });
+        inputs
+    }
+
+    fn multiply(&mut self, product: Product, gated: bool, epilogue: Epilogue) {
+        let (rows, halves) = (product.inputs.rows as usize, 1 + usize::from(gated));
+        let (outputs, row_tiles) = (product.part.rows as usize / halves, rows.div_ceil(TILE));
+        // Loading a weight from memory takes about as long as three multiplications.
+        let work = 16 * halves * product.cols * (rows.min(TILE) + 2);
+        let width = 16 * self.share(outputs.div_ceil(16) * row_tiles, work).min(outputs.div_ceil(16));
+        let (sums, [spare, panel]) = (rows.min(TILE) * SUMS, product.words());
+        self.stage(outputs.div_ceil(width) * row_tiles, &[sums, sums, spare, panel], move |task, mut workspace| {
+            let (first_row, first) = (task % row_tiles * TILE, task / row_tiles * width);
+            let (rows, end) = (first_row..rows.min(first_row + TILE), outputs.min(first + width));
+            let (sums, up_sums) = (workspace.take(sums), workspace.take(sums));
+            for start in (first..end).step_by(TILE) {
+                let count = TILE.min(end - start);
+                let tile = |start, sums: &mut [f32]| product.tile(&rows, start..start + count, sums, workspace.clone());
+                let (values, up) = (tile(start, sums), gated.then(|| tile(outputs + start, up_sums)));
+                for (place, row) in rows.clone().enumerate() {
+                    let up = up.map(|up| up.row(place).slice_mut(count));
+                    epilogue.finish(row, start, values.row(place).slice_mut(count), up);
+                }
+            }
+        });
+    }
+}

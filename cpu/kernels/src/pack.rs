@@ -1,0 +1,162 @@
+//! Writes packed matrices, from floats or from the blocks of GGUF.
+
+use core::arch::wasm32::*;
+
+use holdfast_cpu_protocol::{BlockType, Format, Pack, Packing, Stored};
+
+use crate::memory::Address;
+use crate::packed::{low_bits, place_of_row};
+use crate::plan::Plan;
+use crate::simd::{self, ZERO, madd};
+use crate::view;
+
+/// 32 weights on their way to a packed row.
+#[derive(Default)]
+struct Unpacked {
+    /// Unsigned, with a byte for each.
+    codes: [u32; 8],
+    scales: u32,
+    group: u32,
+}
+
+impl Plan {
+    pub fn pack(&mut self, op: Pack) {
+        let Format::Packed(packing) = op.target.format else { unreachable!() };
+        let (blocks, planes) = (op.cols as usize / 32, packing.planes(op.cols).map(|word| word as usize));
+        let work = op.cols as usize * if matches!(op.stored, Stored::Dense(_)) { 128 } else { 32 };
+        self.each(op.count as usize, work, &[], move |row, _| {
+            let (start, step) = place_of_row(&op.target, planes[3], op.first_row as usize + row);
+            let set = |word: usize, bits: u32| {
+                let at = start + word * step;
+                at.store(at.load::<u32>() | bits);
+            };
+            for block in 0..blocks {
+                write_block(&read_block(&op, packing, row * blocks + block), packing, planes, block, set);
+            }
+        });
+    }
+}
+
+fn write_block(block: &Unpacked, packing: Packing, planes: [usize; 4], index: usize, set: impl Fn(usize, u32)) {
+    let low = low_bits(packing);
+    for (plane, width, from) in [(0, low, 0), (planes[0], packing.bits - low, low)] {
+        if width > 0 {
+            let mask = ((1 << width) - 1) * 0x0101_0101;
+            for (word, runs) in block.codes.chunks(8 / width as usize).enumerate() {
+                let bits = runs.iter().rev().fold(0, |bits, codes| bits << width | (codes >> from & mask));
+                set(plane + index * width as usize + word, bits);
+            }
+        }
+    }
+    let each = packing.blocks_a_scale_word() as usize;
+    set(planes[1] + index / each, block.scales << (2 * index / each % 2 * 16));
+    if packing.has_groups() {
+        set(planes[2] + index / 8, block.group);
+    }
+}
+
+/// Block `index` of all stored rows.
+fn read_block(op: &Pack, packing: Packing, index: usize) -> Unpacked {
+    let source = Address::from(op.source);
+    match op.stored {
+        Stored::Dense(element) => {
+            let mut values = [0.0; 32];
+            view::read(element, source + 32 * index * element.bytes(), &mut values);
+            quantise(&values, packing.bits)
+        }
+        Stored::Blocks(kind) => {
+            let each = kind.weights() as usize / 32;
+            from_gguf(kind, source + index / each * kind.bytes() as usize, index % each)
+        }
+        Stored::Fp8 => Unpacked { codes: (source + 32 * index).load(), ..Unpacked::default() },
+        Stored::Fp8Scales(run) => {
+            Unpacked { scales: (source + index / (run as usize / 32) * 4).load(), ..Unpacked::default() }
+        }
+    }
+}
+
+/// Tries the same scales as `quantize.wgsl`, which explains them, and keeps the one that leaves the least error.
+fn quantise(values: &[f32; 32], bits: u32) -> Unpacked {
+    let (middle, step) = ((1 << (bits - 1)) as f32, (1 << (bits / 2)) as f32 / 32.0);
+    let (highest, deepest) = (simd::maximum(values), simd::maximum(&values.map(|value| -value)));
+    let extreme = if highest > deepest { highest } else { -deepest };
+    if extreme.abs() < 1e-35 {
+        return Unpacked::default();
+    }
+    let fours: [v128; 8] = bytemuck::cast(*values);
+    let nearest = |steps| f32x4_pmin(f32x4_pmax(f32x4_nearest(steps), f32x4_splat(-middle)), f32x4_splat(middle - 1.0));
+    let mut best = (f32::MAX, 1.0_f32);
+    for trial in 0..16 {
+        let exact = -extreme / (middle + 0.875 - step * trial as f32);
+        let scale = f32::from_bits(exact.to_bits().wrapping_add(0x8000) & 0xffff_0000);
+        let squares = fours.iter().fold(ZERO, |squares, &four| {
+            let steps = f32x4_mul(four, f32x4_splat(scale.recip()));
+            let miss = f32x4_sub(steps, nearest(steps));
+            madd(miss, miss, squares)
+        });
+        let error = simd::total(squares) * (scale / extreme).powi(2);
+        if error < best.0 {
+            best = (error, scale);
+        }
+    }
+    let codes = fours.map(|four| {
+        let codes =
+            i32x4_trunc_sat_f32x4(f32x4_add(nearest(f32x4_div(four, f32x4_splat(best.1))), f32x4_splat(middle)));
+        let shorts = i16x8_narrow_i32x4(codes, codes);
+        u32x4_extract_lane::<0>(u8x16_narrow_i16x8(shorts, shorts))
+    });
+    Unpacked { codes, scales: best.1.to_bits() >> 16, group: 0 }
+}
+
+/// Block `sub` of the stored unit at `at`. [`BlockType::decode`] spells out where each type keeps what.
+fn from_gguf(kind: BlockType, at: Address, sub: usize) -> Unpacked {
+    let byte = |offset: usize| u32::from((at + offset).load::<u8>());
+    let half = |offset: usize| u32::from((at + offset).load::<u16>());
+    let word = |offset: usize| (at + offset).load::<u32>();
+    // The same bits of four bytes.
+    let field = |offset: usize, from: usize, bits: u32| word(offset) >> from & (((1 << bits) - 1) * 0x0101_0101);
+    // Four neighbouring fields, with a byte for each.
+    let spread =
+        |fields: u32, bits: u32| (0..4).map(|at| (fields >> (bits * at) & ((1 << bits) - 1)) << (8 * at)).sum::<u32>();
+    let nibbles = |offset: usize, run: usize| field(offset + run % 4 * 4, run / 4 * 4, 4);
+    let five_bits = |offset: usize, run: usize| nibbles(offset + 4, run) | spread(word(offset) >> (4 * run), 1) << 4;
+    let two_bits = |offset: usize, run: usize| field(offset + sub / 4 * 32 + 4 * run, sub % 4 * 2, 2);
+    let of_k = |offset: usize, run: usize| field(offset + sub / 2 * 32 + 4 * run, sub % 2 * 4, 4);
+    let codes = std::array::from_fn(|run| match kind {
+        BlockType::Q1_0 => spread(word(2 + 4 * sub) >> (4 * run), 1),
+        BlockType::Q2_0 => spread(byte(2 + 8 * sub + run), 2),
+        BlockType::Q8_0 => word(2 + 4 * run) ^ 0x8080_8080,
+        BlockType::Q4_0 | BlockType::Iq4Nl => nibbles(2, run),
+        BlockType::Q4_1 => nibbles(4, run),
+        BlockType::Q5_0 => five_bits(2, run),
+        BlockType::Q5_1 => five_bits(4, run),
+        BlockType::Iq4Xs => nibbles(8 + 16 * sub, run),
+        BlockType::Q2K => two_bits(16, run),
+        BlockType::Q3K => two_bits(32, run) | field(4 * run, sub, 1) << 2,
+        BlockType::Q4K => of_k(16, run),
+        BlockType::Q5K => of_k(48, run) | field(16 + 4 * run, sub, 1) << 4,
+        BlockType::Q6K => field(sub / 4 * 64 + sub % 2 * 32 + 4 * run, sub / 2 % 2 * 4, 4) | two_bits(128, run) << 4,
+    });
+    // Signed scales count from 128 here, and those of six bits from 32 in the file.
+    let (scales, group) = match kind {
+        BlockType::Q4_1 | BlockType::Q5_1 => (word(0), 0),
+        BlockType::Q2K => (half(2 * sub), word(80)),
+        BlockType::Q3K => {
+            let (low, high) = (field(96 + sub % 4 * 2, sub / 4 * 4, 4), field(104 + sub % 2 * 2, sub / 2 * 2, 2));
+            (((low | high << 4) & 0xffff) + 0x6060, half(108))
+        }
+        BlockType::Q4K | BlockType::Q5K => {
+            let [scale, offset] = [0, 4].map(|which| match sub {
+                0..4 => byte(4 + which + sub) & 63,
+                _ => (byte(8 + sub) >> which & 15) | byte(which + sub) >> 6 << 4,
+            });
+            (scale | offset << 8, word(0))
+        }
+        BlockType::Q6K => (half(192 + 2 * sub) ^ 0x8080, half(208)),
+        BlockType::Iq4Xs => {
+            ((((word(4) >> (4 * sub) & 15) | (half(2) >> (2 * sub) & 3) << 4) + 0x60) * 0x0101, half(0))
+        }
+        _ => (half(0), 0),
+    };
+    Unpacked { codes, scales, group }
+}
