@@ -9,7 +9,7 @@ import { USES_GPU, chromiumFlags } from './lib/chromium.mjs';
 import { log, main, npm, run, runNode } from './lib/commands.mjs';
 import { ensureModel } from './lib/hub.mjs';
 import { build } from './lib/package.mjs';
-import { DEFAULT_MODEL, PKG, ROOT, SANDBOXES, TARGET, TEST_MODELS, VISION_MODEL, readJson } from './lib/project.mjs';
+import { CPU, DEFAULT_MODEL, PKG, ROOT, SANDBOXES, TARGET, TEST_MODELS, VISION_MODEL, readJson } from './lib/project.mjs';
 import * as tools from './lib/toolchain.mjs';
 
 const scratch = fs.mkdtempSync(path.join(os.tmpdir(), 'holdfast-test-'));
@@ -20,8 +20,8 @@ function cargo(...args) {
   run('cargo', args);
 }
 
-function cargoOnSandboxes(...args) {
-  run('cargo', args, { cwd: SANDBOXES, env: { CARGO_TARGET_DIR: path.join(TARGET, 'sandboxes') } });
+function cargoIn(workspace, ...args) {
+  run('cargo', args, { cwd: workspace, env: { CARGO_TARGET_DIR: path.join(TARGET, path.basename(workspace)) } });
 }
 
 function lintPython() {
@@ -49,6 +49,8 @@ function writeWebdriverConfig() {
 
 function testWasm() {
   const driver = ensureChromedriver();
+  // The tests of the CPU's kernels load them from dist/.
+  build();
   tools.ensureRust();
   tools.ensureWasmBindgen();
   tools.ensureWasmPack();
@@ -98,14 +100,17 @@ function testEngines() {
 const STAGES = {
   rustfmt() {
     cargo('fmt', '--check');
-    cargoOnSandboxes('fmt', '--all', '--check');
+    for (const workspace of [SANDBOXES, CPU]) cargoIn(workspace, 'fmt', '--all', '--check');
   },
   eslint: () => runNode('eslint/bin/eslint.js', ['--max-warnings', '0']),
   python: lintPython,
   clippy() {
     cargo('clippy', '--locked', '--all-targets', '--', '--deny', 'warnings');
     cargo('clippy', '--locked', '--all-targets', '--target', tools.WASM_TARGET, '--', '--deny', 'warnings');
-    cargoOnSandboxes('clippy', '--locked', '--release', '--', '--deny', 'warnings');
+    const lint = ['clippy', '--locked', '--release', '--', '--deny', 'warnings'];
+    cargoIn(SANDBOXES, ...lint);
+    cargoIn(CPU, ...lint);
+    cargoIn(CPU, ...lint, '-Ctarget-feature=+relaxed-simd');
   },
   // Unoptimised, the checks of whole models take minutes.
   native: () => cargo('test', '--locked', '--config', 'profile.test.opt-level=1'),

@@ -38,7 +38,10 @@ def write(out: Path, hf: Path, precision: str) -> None:
     built = out / "built"
     builder = [sys.executable, "-m", "onnxruntime_genai.models.builder", "-p", builder_precision, "-e", device]
     folders = ["-i", str(hf), "-o", str(built), "-c", str(out / "cache")]
-    subprocess.run([*builder, *folders, "--extra_options", "hf_token=false", "prune_lm_head=true"], check=True)
+    options = ["hf_token=false", "prune_lm_head=true"]
+    if device == "cpu":  # the wasm back end cannot look tokens up in a quantised table
+        options.append("shared_embeddings=false")
+    subprocess.run([*builder, *folders, "--extra_options", *options], check=True)
 
     model = onnx.load(built / "model.onnx")
     config = json.loads((hf / "config.json").read_text())

@@ -24,7 +24,7 @@ const ENGINES = [
 /** The crates are libraries for their tests. cargo optimises across crates only when it builds the module alone. */
 const BUILD_MODULE = ['rustc', '--lib', '--crate-type', 'cdylib'];
 /** Inlining less than `opt-level = "s"` does makes the wasm smaller. `"z"` would slow the shape cache down. */
-const RELEASE = ['--release', '--locked', '--', '-C', 'llvm-args=-inline-threshold=30'];
+const RELEASE = ['--release', '--locked', '--', '-C', 'llvm-args=-inline-threshold=22'];
 const STAMP = path.join(DIST, '.stamp');
 
 function filesUnder(file) {

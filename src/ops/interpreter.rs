@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use super::Op;
 use super::program::{Destination, Program, RowOffset};
 use super::view::{Memory, View};
-use crate::runtime::MatrixPart;
-use crate::runtime::Tensor;
+use crate::formats::Packing;
+use crate::runtime::{MatrixPart, Tensor};
 
 /// The rows of a matrix.
 pub type HostMatrix = Vec<Vec<f64>>;
@@ -17,8 +17,8 @@ pub type HostMatrix = Vec<Vec<f64>>;
 /// as zeros and scratch memory as NaNs, which spoil the result of a program that reads what it never wrote.
 #[derive(Clone, Default)]
 pub struct Interpreter {
-    /// Whether matmuls round their inputs to 8 bits wherever a back end may.
-    pub rounds_inputs: bool,
+    /// The bits to which matmuls round the inputs of a packing, if to any, wherever their precision allows that.
+    pub input_bits: Option<fn(Packing) -> Option<u32>>,
     contents: HashMap<MemoryId, Vec<f64>>,
 }
 

@@ -33,7 +33,8 @@ pub const MAX_STEP_ROWS: u32 = 8;
 /// Another grouping rounds otherwise, and that now and then changes a sampled token. The last two kinds rule it out, so
 /// that a row's result depends neither on the rows beside it nor on their number. They are those of language models.
 ///
-/// All kinds but the first let a back end round the inputs of packed weights to 8 bits, in blocks of 32, as llama.cpp does.
+/// All kinds but the first let a back end round the inputs of packed weights to 8 bits or more, in blocks of 32, as
+/// llama.cpp does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Precision {
     F32,
@@ -46,17 +47,18 @@ pub enum Precision {
 }
 
 impl Precision {
-    /// Whether a matmul with `part` may round its inputs to 8 bits. The levels of IQ4 and FP8 are no small integers.
+    /// Whether a GPU may round the inputs of `part` to 8 bits. The levels of IQ4 and FP8 are no small integers.
     pub fn allows_integers(self, part: &MatrixPart) -> bool {
         let WeightFormat::Packed(Packing { levels, .. }) = part.format else { return false };
         matches!(levels, Levels::Integers | Levels::FromMinusOne) && self != Self::F32
     }
 }
 
-/// Each value as the nearest multiple of a 127th of its block's largest.
-fn rounded_to_bytes(row: &[f64]) -> Vec<f64> {
+/// Each value as the nearest integer of `bits`, on a scale on which its block's largest is the greatest such integer.
+fn rounded(row: &[f64], bits: u32) -> Vec<f64> {
     let blocks = row.chunks(Packing::BLOCK as usize).flat_map(|block| {
-        let scale = block.iter().fold(f64::MIN_POSITIVE, |largest, value| value.abs().max(largest)) / 127.0;
+        let scale = block.iter().fold(f64::MIN_POSITIVE, |largest, value| value.abs().max(largest))
+            / f64::from((1 << (bits - 1)) - 1);
         block.iter().map(move |value| (value / scale).round() * scale)
     });
     blocks.collect()
@@ -107,8 +109,11 @@ impl Linear {
         // The rows of the weight in the order of the bias: those of the gate first, then those of up.
         let (mut weights, mut up) = (Vec::new(), Vec::new());
         for part in &self.weight.parts {
-            let rounds = host.rounds_inputs && precision.allows_integers(part);
-            let mut rows: Vec<_> = host.weights(part, self.weight.cols).into_iter().map(|row| (row, rounds)).collect();
+            let bits = match (part.format, host.input_bits) {
+                (WeightFormat::Packed(packing), Some(bits)) if precision != Precision::F32 => bits(packing),
+                _ => None,
+            };
+            let mut rows: Vec<_> = host.weights(part, self.weight.cols).into_iter().map(|row| (row, bits)).collect();
             up.extend(rows.split_off(self.weight.outputs_of(part) as usize));
             weights.extend(rows);
         }
@@ -120,10 +125,11 @@ impl Linear {
             if let Some(norm) = &self.norm {
                 row = norm.reference(host, &row);
             }
-            let rounded = rounded_to_bytes(&row);
+            let [bytes, shorts] = [8, 16].map(|bits| rounded(&row, bits));
             let sum = |at: usize| {
-                let (weights, rounds) = &weights[at];
-                dot(if *rounds { &rounded } else { &row }, weights) + bias.as_ref().map_or(0.0, |bias| bias[at])
+                let (weights, bits) = &weights[at];
+                dot(bits.map_or(&row, |bits| if bits == 8 { &bytes } else { &shorts }), weights)
+                    + bias.as_ref().map_or(0.0, |bias| bias[at])
             };
             let output = |at: usize| {
                 let up = if self.weight.gated { sum(outputs + at) } else { 1.0 };

@@ -1,5 +1,6 @@
 //! Weight matrices as ops read them.
 
+use super::Runtime;
 use super::tensor::Tensor;
 use crate::formats::{Packing, StoredType};
 use crate::tensor::DType;
@@ -59,6 +60,13 @@ pub struct MatrixPart {
     pub format: WeightFormat,
     /// Stored rows, gate and up together.
     pub rows: u32,
+}
+
+impl Runtime {
+    /// The rows that a packed part of `rows` needs room for. The CPU keeps them in fours.
+    pub fn packed_rows(&self, rows: u32) -> u32 {
+        if self.cpu().is_some() { rows.saturating_add(3) & !3 } else { rows }
+    }
 }
 
 impl Matrix {

@@ -1,15 +1,25 @@
-//! A test bench: runs a program on the GPU and on the interpreter, with its operands set among guard values.
+//! A test bench: runs a program on a device and on the interpreter, with its operands set among guard values.
 
 use std::cell::OnceCell;
+use std::ops::Range;
 
 use holdfast::backend::{Executor, Planner};
 use holdfast::base::Result;
 use holdfast::gpu::Capabilities;
 use holdfast::ops::{
-    HostMatrix, Interpreter, Matrix, MatrixPart, Output, Pages, Program, Row, RowTable, View, WeightFormat,
+    HostMatrix, Interpreter, Levels, Matrix, MatrixPart, Output, Packing, Pages, Program, Row, RowTable, View,
+    WeightFormat,
 };
 use holdfast::runtime::{Runtime, RuntimeOptions, Tensor};
 use holdfast::tensor::DType;
+use wasm_bindgen::prelude::*;
+
+#[wasm_bindgen(inline_js = "export const start = async (relaxed, threads) =>
+    (await import('/dist/cpu/device.js')).CpuDevice.start({ relaxed, threads });")]
+extern "C" {
+    /// The test runner serves the project's folder.
+    async fn start(relaxed: bool, threads: u32) -> JsValue;
+}
 
 /// Around an output. It is exact in f16.
 const GUARD: f64 = -12288.0;
@@ -27,6 +37,7 @@ pub struct Bench {
     pub random: fastrand::Rng,
     /// Holds what every tensor was made with.
     pub host: Interpreter,
+    name: String,
     failures: Vec<String>,
 }
 
@@ -50,11 +61,49 @@ impl Bench {
             }
         };
         SHARED.with(|shared| drop(shared.set(runtime.clone())));
-        Self { runtime, random: fastrand::Rng::with_seed(7), host: Interpreter::default(), failures: Vec::new() }
+        Self::on(runtime, "WebGPU".into())
+    }
+
+    fn on(runtime: Runtime, name: String) -> Self {
+        Self { runtime, random: fastrand::Rng::with_seed(7), host: Interpreter::default(), name, failures: Vec::new() }
+    }
+
+    /// A bench on one build of the CPU's module, whose reference rounds inputs as that does.
+    pub async fn on_cpu(relaxed: bool, threads: u32) -> Self {
+        fn shorts(packing: Packing) -> Option<u32> {
+            (packing.levels != Levels::Fp8).then_some(16)
+        }
+        fn bytes(packing: Packing) -> Option<u32> {
+            if packing.bits < 8 && packing.levels != Levels::NonLinear { Some(8) } else { shorts(packing) }
+        }
+        let runtime = Runtime::on_cpu(start(relaxed, threads).await.unchecked_into(), RuntimeOptions::default());
+        let mut bench = Self::on(runtime, format!("the CPU with {threads} threads, relaxed SIMD: {relaxed}"));
+        bench.host.input_bits = Some(if relaxed { bytes } else { shorts });
+        bench
+    }
+
+    pub async fn cpus() -> [Self; 2] {
+        [Self::on_cpu(true, 3).await, Self::on_cpu(false, 1).await]
+    }
+
+    pub async fn each() -> impl Iterator<Item = Self> {
+        [Self::new().await].into_iter().chain(Self::cpus().await)
+    }
+
+    pub fn is_cpu(&self) -> bool {
+        self.runtime.cpu().is_some()
+    }
+
+    /// Those of a GPU's [`tiers`](Self::tiers), or the CPU's only one.
+    pub fn some_tiers(&self, places: Range<usize>) -> Vec<Tier> {
+        if self.is_cpu() { self.tiers() } else { self.tiers()[places].into() }
     }
 
     /// The tiers that this adapter can run. A software adapter has no subgroup matrices, as `npm test` says.
     pub fn tiers(&self) -> Vec<Tier> {
+        if self.is_cpu() {
+            return vec![BASELINE];
+        }
         let own = self.runtime.device().unwrap().capabilities();
         assert!(own.subgroups.is_some(), "expected an adapter with subgroups");
         // A software adapter takes seconds to compile each deep tile, so there only `deep_tiles` has them.
@@ -67,6 +116,9 @@ impl Bench {
 
     /// The tier of a real GPU with all the workgroup memory that this adapter has.
     pub fn deep_tiles(&self) -> Tier {
+        if self.is_cpu() {
+            return BASELINE;
+        }
         let own = self.runtime.device().unwrap().capabilities();
         assert!(own.workgroup_bytes >= 32768, "expected an adapter with 32 KiB of workgroup memory");
         ("deep tiles", Capabilities { software: false, subgroup_matrices: false, ..own })
@@ -84,7 +136,7 @@ impl Bench {
         tensor
     }
 
-    /// Sets a tensor's contents, on the GPU and on the host.
+    /// Sets a tensor's contents, on the device and on the host.
     pub fn fill(&mut self, tensor: &Tensor, values: &[f64]) {
         let mut bytes = vec![0xff; tensor.byte_length().next_multiple_of(4) as usize];
         tensor.dtype().encode(values.iter().copied(), &mut bytes);
@@ -148,19 +200,18 @@ impl Bench {
         Matrix { cols, gated, parts: parts.iter().map(part).collect() }
     }
 
-    /// Runs what `record` adds to a program on the GPU alone.
+    /// Runs what `record` adds to a program on the device alone.
     pub async fn run(&self, (_, tier): Tier, record: impl FnOnce(&mut Program) -> Result<()>) {
-        let device = self.runtime.device().unwrap();
-        let own = device.capabilities();
-        device.restrict(tier);
+        let gpu = self.runtime.device().ok().map(|device| (device.capabilities(), device));
+        gpu.iter().for_each(|(_, device)| device.restrict(tier));
         let plan = Planner::new(&self.runtime).unwrap().plan((), &[], record).await;
-        device.restrict(own);
+        gpu.iter().for_each(|(own, device)| device.restrict(*own));
         let mut commands = Executor::of(&self.runtime).unwrap().commands().unwrap();
         commands.run(&plan.unwrap());
         commands.submit().await.unwrap();
     }
 
-    /// The bits of the first row of what `record` returns, on the GPU.
+    /// The bits of the first row of what `record` returns, on the device.
     pub async fn first_row(
         &mut self,
         tier: Tier,
@@ -183,7 +234,7 @@ impl Bench {
         self.host.run(&program);
     }
 
-    /// The elements of a tensor on the GPU.
+    /// The elements of a tensor on the device.
     pub async fn read(tensor: &Tensor) -> Vec<f64> {
         tensor.dtype().decode(&tensor.read(tensor.byte_length()).unwrap().await.unwrap().to_vec()).collect()
     }
@@ -233,7 +284,11 @@ impl Bench {
     }
 
     pub fn finish(self) {
-        assert!(self.failures.is_empty(), "{} cases failed:\n{}", self.failures.len(), self.failures.join("\n"));
+        if self.is_cpu() {
+            self.runtime.dispose();
+        }
+        let (count, name) = (self.failures.len(), self.name);
+        assert!(count == 0, "{count} cases failed on {name}:\n{}", self.failures.join("\n"));
     }
 }
 

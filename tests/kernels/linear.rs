@@ -9,7 +9,12 @@ const TOLERANCE: f64 = 2e-5;
 /// Checks `x` times `matrix`, with nothing fused.
 pub async fn check_matmul(bench: &mut Bench, tiers: &[Tier], x: &View, matrix: &Matrix) {
     let result = bench.output(x.rows(), matrix.outputs(), DType::F32);
-    let record = |program: &mut Program| program.linear(x, &Linear::new(matrix), Output::Into(&result.view));
+    // A GPU rounds inputs only on the tiers of `integer.rs`, and the CPU wherever it may.
+    let precision = if bench.is_cpu() { Precision::F32 } else { Precision::F16Operands };
+    let record = |program: &mut Program| {
+        program.set_precision(precision);
+        program.linear(x, &Linear::new(matrix), Output::Into(&result.view))
+    };
     let case = format!("{:?} by {} rows of {:?}", x.shape(), matrix.outputs(), matrix.parts[0].format);
     bench.check(&case, tiers, &[(&result, TOLERANCE)], record).await;
 }
@@ -28,16 +33,17 @@ async fn matmuls_agree_at_ragged_sizes() {
         (136, F16, &[[1, 7], [33, 129]]),
         (1032, Bf16, &[[1, 9], [1, 67], [3, 3], [129, 129]]),
     ];
-    let mut bench = Bench::new().await;
-    for (cols, format, sizes) in cases {
-        for &[rows, outputs] in sizes {
-            let (x, weight) = (bench.input(rows, cols, DType::F32), bench.random_rows(outputs, cols));
-            let (matrix, mut tiers) = (bench.matrix(&[weight], format, false), bench.tiers());
-            tiers.extend([63, 1032].contains(&cols).then(|| bench.deep_tiles()));
-            check_matmul(&mut bench, &tiers, &x, &matrix).await;
+    for mut bench in Bench::each().await {
+        for (cols, format, sizes) in cases {
+            for &[rows, outputs] in sizes {
+                let (x, weight) = (bench.input(rows, cols, DType::F32), bench.random_rows(outputs, cols));
+                let (matrix, mut tiers) = (bench.matrix(&[weight], format, false), bench.tiers());
+                tiers.extend([63, 1032].contains(&cols).then(|| bench.deep_tiles()));
+                check_matmul(&mut bench, &tiers, &x, &matrix).await;
+            }
         }
+        bench.finish();
     }
-    bench.finish();
 }
 
 /// Checks the first rows of `x` as a step of each of `sizes`, and that the first gets the same bits in each.
@@ -63,70 +69,75 @@ pub async fn check_steps(bench: &mut Bench, tiers: &[Tier], x: &View, linear: &L
 
 #[wasm_bindgen_test]
 async fn a_step_gives_each_row_what_it_gets_alone() {
-    let mut bench = Bench::new().await;
-    for (cols, outputs, gated, sizes) in [(1032, 5, false, &[2, 3][..]), (72, 67, true, &[8])] {
-        let (x, weight) = (bench.input(8, cols, DType::F32), bench.random_rows(outputs << u32::from(gated), cols));
-        let linear = Linear {
-            norm: Some(Norm::rms(bench.input(1, cols, DType::F32), 0.25)),
-            activation: if gated { Activation::Silu } else { Activation::Identity },
-            ..Linear::new(&bench.matrix(&[weight], WeightFormat::Bf16, gated))
-        };
-        let tiers = bench.tiers();
-        check_steps(&mut bench, &tiers, &x, &linear, sizes).await;
+    for mut bench in Bench::each().await {
+        for (cols, outputs, gated, sizes) in [(1032, 5, false, &[2, 3][..]), (72, 67, true, &[8])] {
+            let (x, weight) = (bench.input(8, cols, DType::F32), bench.random_rows(outputs << u32::from(gated), cols));
+            let linear = Linear {
+                norm: Some(Norm::rms(bench.input(1, cols, DType::F32), 0.25)),
+                activation: if gated { Activation::Silu } else { Activation::Identity },
+                ..Linear::new(&bench.matrix(&[weight], WeightFormat::Bf16, gated))
+            };
+            let tiers = bench.tiers();
+            check_steps(&mut bench, &tiers, &x, &linear, sizes).await;
+        }
+        bench.finish();
     }
-    bench.finish();
 }
 
 /// Norm, bias, gate, scales and residual at once, on a weight in two parts.
 #[wasm_bindgen_test]
 async fn a_gated_layer_agrees_with_everything_fused() {
-    let mut bench = Bench::new().await;
-    let (outputs, cut) = (67, 64);
-    for (rows, cols, exact) in [(1, 65, false), (1, 264, false), (33, 65, false), (129, 264, false), (129, 264, true)] {
-        let mut x = bench.random_rows(rows, cols);
-        if exact {
-            // With an epsilon of 3 the norm just halves these, so rounding its results to f16 changes none.
-            x.iter_mut().flatten().for_each(|value| *value = value.signum());
+    for mut bench in Bench::each().await {
+        let (outputs, cut) = (67, 64);
+        for (rows, cols, exact) in
+            [(1, 65, false), (1, 264, false), (33, 65, false), (129, 264, false), (129, 264, true)]
+        {
+            let mut x = bench.random_rows(rows, cols);
+            if exact {
+                // With an epsilon of 3 the norm just halves these, so rounding its results to f16 changes none.
+                x.iter_mut().flatten().for_each(|value| *value = value.signum());
+            }
+            let x = bench.among_nans(&x, DType::F32);
+            // The wider cases have a bias and scales for each row, as a LoRA and a gate of another type bring.
+            let (gain, each) = (bench.input(1, cols, DType::F32), if cols > 65 { rows } else { 1 });
+            let [bias, scales] = [2 * outputs, outputs].map(|cols| bench.input(each, cols, DType::F32));
+            let (gate, up) = (bench.random_rows(outputs, cols), bench.random_rows(outputs, cols));
+            let parts = [[&gate[..cut], &up[..cut]].concat(), [&gate[cut..], &up[cut..]].concat()];
+            let linear = Linear {
+                weight: bench.matrix(&parts, WeightFormat::Bf16, true),
+                norm: Some(Norm::rms(gain, if exact { 3.0 } else { 0.25 })),
+                bias: Some(bias),
+                activation: Activation::Silu,
+                scales: Some(scales),
+            };
+            let (case, result) = (format!("[{rows}, {cols}], exact: {exact}"), bench.output(rows, outputs, DType::F32));
+            let record = |program: &mut Program| program.linear(&x, &linear, Output::Onto(&result.view));
+            // Subgroup matrices round other normalised inputs, by 2^-11 of each.
+            let (rounding, others): (Vec<_>, Vec<_>) =
+                bench.tiers().into_iter().partition(|(_, tier)| tier.subgroup_matrices && rows > 96 && !exact);
+            // The product of two sums carries the error of each, times the other.
+            bench.check(&case, &others, &[(&result, 10.0 * TOLERANCE)], record).await;
+            if !rounding.is_empty() {
+                bench.check(&case, &rounding, &[(&result, 0.05)], record).await;
+            }
         }
-        let x = bench.among_nans(&x, DType::F32);
-        // The wider cases have a bias and scales for each row, as a LoRA and a gate of another type bring.
-        let (gain, each) = (bench.input(1, cols, DType::F32), if cols > 65 { rows } else { 1 });
-        let [bias, scales] = [2 * outputs, outputs].map(|cols| bench.input(each, cols, DType::F32));
-        let (gate, up) = (bench.random_rows(outputs, cols), bench.random_rows(outputs, cols));
-        let parts = [[&gate[..cut], &up[..cut]].concat(), [&gate[cut..], &up[cut..]].concat()];
-        let linear = Linear {
-            weight: bench.matrix(&parts, WeightFormat::Bf16, true),
-            norm: Some(Norm::rms(gain, if exact { 3.0 } else { 0.25 })),
-            bias: Some(bias),
-            activation: Activation::Silu,
-            scales: Some(scales),
-        };
-        let (case, result) = (format!("[{rows}, {cols}], exact: {exact}"), bench.output(rows, outputs, DType::F32));
-        let record = |program: &mut Program| program.linear(&x, &linear, Output::Onto(&result.view));
-        // Subgroup matrices round other normalised inputs, by 2^-11 of each.
-        let (rounding, others): (Vec<_>, Vec<_>) =
-            bench.tiers().into_iter().partition(|(_, tier)| tier.subgroup_matrices && rows > 96 && !exact);
-        // The product of two sums carries the error of each, times the other.
-        bench.check(&case, &others, &[(&result, 10.0 * TOLERANCE)], record).await;
-        if !rounding.is_empty() {
-            bench.check(&case, &rounding, &[(&result, 0.05)], record).await;
-        }
+        bench.finish();
     }
-    bench.finish();
 }
 
 #[wasm_bindgen_test]
 async fn matmuls_hold_far_outside_the_range_of_f16() {
-    let mut bench = Bench::new().await;
-    for exponent in [40, -40] {
-        let [x, weight] = [(129, exponent), (9, -exponent)].map(|(rows, exponent)| {
-            let mut values = bench.random_rows(rows, 136);
-            values.iter_mut().flatten().for_each(|value| *value *= 2f64.powi(exponent));
-            values
-        });
-        let (x, matrix) = (bench.among_nans(&x, DType::F32), bench.matrix(&[weight], WeightFormat::Bf16, false));
-        let tiers = bench.tiers();
-        check_matmul(&mut bench, &tiers, &x, &matrix).await;
+    for mut bench in Bench::each().await {
+        for exponent in [40, -40] {
+            let [x, weight] = [(129, exponent), (9, -exponent)].map(|(rows, exponent)| {
+                let mut values = bench.random_rows(rows, 136);
+                values.iter_mut().flatten().for_each(|value| *value *= 2f64.powi(exponent));
+                values
+            });
+            let (x, matrix) = (bench.among_nans(&x, DType::F32), bench.matrix(&[weight], WeightFormat::Bf16, false));
+            let tiers = bench.tiers();
+            check_matmul(&mut bench, &tiers, &x, &matrix).await;
+        }
+        bench.finish();
     }
-    bench.finish();
 }

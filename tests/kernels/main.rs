@@ -1,9 +1,10 @@
-//! Every tier of every kernel against the naive reference of its op, at ragged sizes, on WebGPU.
+//! Every tier of every kernel against the naive reference of its op, at ragged sizes, on WebGPU and on the CPU.
 
 #![cfg(target_arch = "wasm32")]
 
 mod attention;
 mod bench;
+mod cpu;
 mod heads;
 mod integer;
 mod linear;

@@ -80,34 +80,36 @@ async fn check(
 
 #[wasm_bindgen_test]
 async fn a_short_convolution_carries_its_inputs_from_pass_to_pass() {
-    let mut bench = Bench::new().await;
-    for (channels, count, has_bias) in [(131, 3, true), (5, 7, false), (3, 11, false)] {
-        let (taps, bias) =
-            (bench.input(channels, count, DType::F32), has_bias.then(|| bench.input(1, channels, DType::F32)));
-        let (tiers, sizes) = (bench.tiers(), [3 * channels, channels, channels * (count - 1)]);
-        check(&mut bench, &tiers[1..2], sizes, |program, x, state, output| {
-            program.short_conv(x, &ShortConv { taps: taps.clone(), bias: bias.clone(), state }, output)
-        })
-        .await;
+    for mut bench in Bench::each().await {
+        for (channels, count, has_bias) in [(131, 3, true), (5, 7, false), (3, 11, false)] {
+            let (taps, bias) =
+                (bench.input(channels, count, DType::F32), has_bias.then(|| bench.input(1, channels, DType::F32)));
+            let (tiers, sizes) = (bench.some_tiers(1..2), [3 * channels, channels, channels * (count - 1)]);
+            check(&mut bench, &tiers, sizes, |program, x, state, output| {
+                program.short_conv(x, &ShortConv { taps: taps.clone(), bias: bias.clone(), state }, output)
+            })
+            .await;
+        }
+        bench.finish();
     }
-    bench.finish();
 }
 
 #[wasm_bindgen_test]
 async fn a_delta_net_carries_its_matrices_from_pass_to_pass() {
-    let mut bench = Bench::new().await;
-    for (key_dim, value_dim, taps, is_tiled) in [(12, 19, 4, false), (20, 6, 2, true)] {
-        let shape = DeltaShape { key_heads: 2, value_heads: 6, key_dim, value_dim, taps, is_tiled };
-        let taps = bench.input(shape.conv_cols(), taps, DType::F32);
-        let rates = bench.among_nans(&vec![vec![-0.015625, -0.125, -1.0, -8.0, -0.5, -0.25]], DType::F32);
-        let step_bias = bench.among_nans(&vec![vec![0.0, 1.0, -6.0, -5.0, 30.0, -100.0]], DType::F32);
-        let (gains, tiers) = (bench.input(1, value_dim, DType::F32), bench.tiers());
-        let sizes = [shape.conv_cols() + shape.value_cols() + 12, shape.value_cols(), shape.state_floats()];
-        check(&mut bench, &tiers[1..3], sizes, |program, x, state, output| {
-            let [taps, rates, step_bias, gains] = [&taps, &rates, &step_bias, &gains].map(View::clone);
-            program.delta_net(x, &DeltaNet { shape, taps, rates, step_bias, gains, eps: 1e-4, state }, output)
-        })
-        .await;
+    for mut bench in Bench::each().await {
+        for (key_dim, value_dim, taps, is_tiled) in [(12, 19, 4, false), (20, 6, 2, true)] {
+            let shape = DeltaShape { key_heads: 2, value_heads: 6, key_dim, value_dim, taps, is_tiled };
+            let taps = bench.input(shape.conv_cols(), taps, DType::F32);
+            let rates = bench.among_nans(&vec![vec![-0.015625, -0.125, -1.0, -8.0, -0.5, -0.25]], DType::F32);
+            let step_bias = bench.among_nans(&vec![vec![0.0, 1.0, -6.0, -5.0, 30.0, -100.0]], DType::F32);
+            let (gains, tiers) = (bench.input(1, value_dim, DType::F32), bench.some_tiers(1..3));
+            let sizes = [shape.conv_cols() + shape.value_cols() + 12, shape.value_cols(), shape.state_floats()];
+            check(&mut bench, &tiers, sizes, |program, x, state, output| {
+                let [taps, rates, step_bias, gains] = [&taps, &rates, &step_bias, &gains].map(View::clone);
+                program.delta_net(x, &DeltaNet { shape, taps, rates, step_bias, gains, eps: 1e-4, state }, output)
+            })
+            .await;
+        }
+        bench.finish();
     }
-    bench.finish();
 }

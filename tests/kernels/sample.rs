@@ -104,117 +104,128 @@ fn ranked(logits: &[f64]) -> Vec<usize> {
 
 #[wasm_bindgen_test]
 async fn greedy_takes_the_first_best_and_reports_log_probabilities() {
-    let mut bench = Bench::new().await;
-    for vocab in [1, 3, 65, 1025] {
-        let logits: Vec<f64> = bench.random_rows(1, vocab)[0].iter().map(|logit| 8.0 * logit).collect();
-        let normaliser = logits.iter().map(|logit| logit.exp()).sum::<f64>().ln();
-        let order = ranked(&logits);
-        let expected: Vec<usize> = order[..1].iter().chain(order.iter().take(20)).copied().collect();
-        for tier in runners(&bench) {
-            let report =
-                Case::new(&logits, SamplerSettings { reports: 21, ..GREEDY }).run(&mut bench, tier, 1).await.remove(0);
-            let (real, beyond) = report.split_at(expected.len());
-            let close = real.iter().zip(&expected).all(|(&(token, logprob), &wanted)| {
-                token == wanted && (logprob - (logits[wanted] - normaliser)).abs() < 1e-4
-            });
-            if !close || beyond.iter().any(|&(token, _)| token < vocab as usize) {
-                bench.fail(format!("{tier:?}, {vocab} tokens: expected {expected:?}, found {report:?}"));
+    for mut bench in Bench::each().await {
+        for vocab in [1, 3, 65, 1025] {
+            let logits: Vec<f64> = bench.random_rows(1, vocab)[0].iter().map(|logit| 8.0 * logit).collect();
+            let normaliser = logits.iter().map(|logit| logit.exp()).sum::<f64>().ln();
+            let order = ranked(&logits);
+            let expected: Vec<usize> = order[..1].iter().chain(order.iter().take(20)).copied().collect();
+            for tier in runners(&bench) {
+                let report = Case::new(&logits, SamplerSettings { reports: 21, ..GREEDY })
+                    .run(&mut bench, tier, 1)
+                    .await
+                    .remove(0);
+                let (real, beyond) = report.split_at(expected.len());
+                let close = real.iter().zip(&expected).all(|(&(token, logprob), &wanted)| {
+                    token == wanted && (logprob - (logits[wanted] - normaliser)).abs() < 1e-4
+                });
+                if !close || beyond.iter().any(|&(token, _)| token < vocab as usize) {
+                    bench.fail(format!("{tier:?}, {vocab} tokens: expected {expected:?}, found {report:?}"));
+                }
             }
         }
+        bench.finish();
     }
-    bench.finish();
 }
 
 #[wasm_bindgen_test]
 async fn draws_follow_the_truncated_distribution() {
     const DRAWS: usize = 300;
-    let mut bench = Bench::new().await;
-    // Distinct logits in a scrambled order, two of them closer than one bin of the first histogram.
-    let mut logits: Vec<f64> = (0..1025).map(|token| -f64::from((token * 389 + 700) % 1025) * 0.4).collect();
-    let order = ranked(&logits);
-    logits[order[3]] = logits[order[2]] - 0.001;
-    let warm = SamplerSettings { temperature: 1.5, ..GREEDY };
-    let cases = [
-        SamplerSettings { temperature: 0.5, ..GREEDY },
-        SamplerSettings { top_k: 3, ..warm },
-        SamplerSettings { top_p: 0.7, ..warm },
-        SamplerSettings { top_k: 6, top_p: 0.7, ..warm },
-        SamplerSettings { reach: -0.3f32.ln(), ..warm },
-        SamplerSettings { top_p: 0.0001, ..warm },
-    ];
-    let subgroups = Some(bench.tiers()[2]);
-    for (index, settings) in cases.into_iter().enumerate() {
-        let tokens = Case::new(&logits, settings).tokens(&mut bench, subgroups, DRAWS).await;
-        for (token, share) in token_distribution(&settings, &logits).into_iter().enumerate() {
-            let (count, mean) = (tokens.iter().filter(|&&drawn| drawn == token).count() as f64, share * DRAWS as f64);
-            let allowed = if share == 0.0 { 0.0 } else { 1.0 + 4.0 * (mean * (1.0 - share)).sqrt() };
-            if (count - mean).abs() > allowed {
-                bench.fail(format!("case {index}: expected token {token} about {mean} times, found {count}"));
+    for mut bench in Bench::each().await {
+        // Distinct logits in a scrambled order, two of them closer than one bin of the first histogram.
+        let mut logits: Vec<f64> = (0..1025).map(|token| -f64::from((token * 389 + 700) % 1025) * 0.4).collect();
+        let order = ranked(&logits);
+        logits[order[3]] = logits[order[2]] - 0.001;
+        let warm = SamplerSettings { temperature: 1.5, ..GREEDY };
+        let cases = [
+            SamplerSettings { temperature: 0.5, ..GREEDY },
+            SamplerSettings { top_k: 3, ..warm },
+            SamplerSettings { top_p: 0.7, ..warm },
+            SamplerSettings { top_k: 6, top_p: 0.7, ..warm },
+            SamplerSettings { reach: -0.3f32.ln(), ..warm },
+            SamplerSettings { top_p: 0.0001, ..warm },
+        ];
+        let subgroups = Some(bench.some_tiers(2..3)[0]);
+        for (index, settings) in cases.into_iter().enumerate() {
+            let tokens = Case::new(&logits, settings).tokens(&mut bench, subgroups, DRAWS).await;
+            for (token, share) in token_distribution(&settings, &logits).into_iter().enumerate() {
+                let (count, mean) =
+                    (tokens.iter().filter(|&&drawn| drawn == token).count() as f64, share * DRAWS as f64);
+                let allowed = if share == 0.0 { 0.0 } else { 1.0 + 4.0 * (mean * (1.0 - share)).sqrt() };
+                if (count - mean).abs() > allowed {
+                    bench.fail(format!("case {index}: expected token {token} about {mean} times, found {count}"));
+                }
+            }
+            for tier in runners(&bench) {
+                assert_eq!(Case::new(&logits, settings).tokens(&mut bench, tier, 20).await, tokens[..20], "{tier:?}");
             }
         }
-        for tier in runners(&bench) {
-            assert_eq!(Case::new(&logits, settings).tokens(&mut bench, tier, 20).await, tokens[..20], "{tier:?}");
-        }
+        let mut seeded =
+            async |seed| Case::new(&logits, SamplerSettings { seed, ..warm }).tokens(&mut bench, subgroups, 20).await;
+        let (first, low, high) = (seeded([1, 0]).await, seeded([2, 0]).await, seeded([1, 1]).await);
+        assert!(first != low && first != high);
+        bench.finish();
     }
-    let mut seeded =
-        async |seed| Case::new(&logits, SamplerSettings { seed, ..warm }).tokens(&mut bench, subgroups, 20).await;
-    let (first, low, high) = (seeded([1, 0]).await, seeded([2, 0]).await, seeded([1, 1]).await);
-    assert!(first != low && first != high);
-    bench.finish();
 }
 
 #[wasm_bindgen_test]
 async fn bias_penalties_and_mask_steer_the_choice() {
-    let mut bench = Bench::new().await;
-    let mut logits = vec![-9.0; 65];
-    (logits[1], logits[33], logits[40], logits[64]) = (4.0, 3.0, 9.0, 0.5);
-    let mut bias = vec![0.0; 65];
-    bias[64] = 2.0;
-    let settings = SamplerSettings {
-        repetition_penalty: 2.0,
-        presence_penalty: 0.25,
-        frequency_penalty: 0.625,
-        adjusted: 1,
-        ..GREEDY
-    };
-    for tier in runners(&bench) {
-        let history: Vec<f64> = (0..65).map(|token| f64::from(token == 1)).collect();
-        let case =
-            Case { mask: &[!0, !(1 << 8), !0], adjustments: Some([&bias, &history]), ..Case::new(&logits, settings) };
-        // Scores of tokens 1, 33 and 64: (2, 3, 2.5), (2, 0.625, 2.5), (2, 0.625, 0.375), (1.125, ..), (0.5, ..).
-        assert_eq!(case.tokens(&mut bench, tier, 5).await, [33, 64, 1, 1, 33]);
-        assert!(Case { mask: &[0; 3], ..case }.tokens(&mut bench, tier, 1).await[0] >= 65, "nothing is allowed");
+    for mut bench in Bench::each().await {
+        let mut logits = vec![-9.0; 65];
+        (logits[1], logits[33], logits[40], logits[64]) = (4.0, 3.0, 9.0, 0.5);
+        let mut bias = vec![0.0; 65];
+        bias[64] = 2.0;
+        let settings = SamplerSettings {
+            repetition_penalty: 2.0,
+            presence_penalty: 0.25,
+            frequency_penalty: 0.625,
+            adjusted: 1,
+            ..GREEDY
+        };
+        for tier in runners(&bench) {
+            let history: Vec<f64> = (0..65).map(|token| f64::from(token == 1)).collect();
+            let case = Case {
+                mask: &[!0, !(1 << 8), !0],
+                adjustments: Some([&bias, &history]),
+                ..Case::new(&logits, settings)
+            };
+            // Scores of tokens 1, 33 and 64: (2, 3, 2.5), (2, 0.625, 2.5), (2, 0.625, 0.375), (1.125, ..), (0.5, ..).
+            assert_eq!(case.tokens(&mut bench, tier, 5).await, [33, 64, 1, 1, 33]);
+            assert!(Case { mask: &[0; 3], ..case }.tokens(&mut bench, tier, 1).await[0] >= 65, "nothing is allowed");
+        }
+        bench.finish();
     }
-    bench.finish();
 }
 
 #[wasm_bindgen_test]
 async fn each_row_of_a_step_has_the_settings_and_the_history_of_its_own_sequence() {
-    let mut bench = Bench::new().await;
-    let penalised = SamplerSettings { frequency_penalty: 1.5, adjusted: 1, ..GREEDY };
-    let words: Vec<f64> =
-        bytemuck::cast_slice::<_, u32>(&[GREEDY, penalised, GREEDY]).iter().map(|&w| w.into()).collect();
-    let row = |slot, token, flags| Row { slot, token, step: 1, flags, ..Row::default() };
-    let rows = [row(1, 2, 0), row(1, 2, 0), row(1, 0, 0), row(0, 2, 0), row(2, 2, Row::MASKED)];
-    for tier in bench.tiers() {
-        let logits = bench.dense(&vec![vec![2.0, 1.0, 4.0, 0.0]; 8], DType::F32);
-        // The slots without penalties hold what an earlier sequence left.
-        let history =
-            bench.tensor(&[3, 4], DType::U32, &[[0.0, 0.0, 8.0, 0.0], [0.0; 4], [0.0, 8.0, 0.0, 0.0]].concat());
-        let bias = bench.tensor(&[3, 4], DType::F32, &[[9.0, 0.0, 0.0, 0.0], [0.0; 4], [0.0, 0.0, 0.0, 9.0]].concat());
-        let masks = bench.tensor(&[5], DType::U32, &[1.0, 1.0, 1.0, 1.0, 10.0]);
-        let report = bench.tensor(&[8, REPORT_WORDS], DType::U32, &[77.0; 8 * REPORT_WORDS as usize]);
-        let sampler = Sampler {
-            settings: bench.tensor(&[words.len() as u32], DType::U32, &words),
-            adjustments: Some(Adjustments { bias, history, masks }),
-            report: report.clone(),
-        };
-        let table = bench.pages(&Row::padded(&rows, 8), &[vec![0]], &[3; 3]).rows;
-        bench.run(tier, |program| program.sample(&logits, sampler, &table)).await;
-        let tokens: Vec<_> = Bench::read(&report).await.into_iter().step_by(REPORT_WORDS as usize).collect();
-        // The second slot's scores for tokens 0 to 2 are (2, 1, 2.5), then (2, 1, 1), then (0.5, 1, 1).
-        assert_eq!(tokens, [2.0, 0.0, 1.0, 2.0, 1.0, 77.0, 77.0, 77.0], "{}", tier.0);
-        assert_eq!(Bench::read(&table.feed).await, [2.0, 1.0, 1.0], "{}", tier.0);
+    for mut bench in Bench::each().await {
+        let penalised = SamplerSettings { frequency_penalty: 1.5, adjusted: 1, ..GREEDY };
+        let words: Vec<f64> =
+            bytemuck::cast_slice::<_, u32>(&[GREEDY, penalised, GREEDY]).iter().map(|&w| w.into()).collect();
+        let row = |slot, token, flags| Row { slot, token, step: 1, flags, ..Row::default() };
+        let rows = [row(1, 2, 0), row(1, 2, 0), row(1, 0, 0), row(0, 2, 0), row(2, 2, Row::MASKED)];
+        for tier in bench.tiers() {
+            let logits = bench.dense(&vec![vec![2.0, 1.0, 4.0, 0.0]; 8], DType::F32);
+            // The slots without penalties hold what an earlier sequence left.
+            let history =
+                bench.tensor(&[3, 4], DType::U32, &[[0.0, 0.0, 8.0, 0.0], [0.0; 4], [0.0, 8.0, 0.0, 0.0]].concat());
+            let bias =
+                bench.tensor(&[3, 4], DType::F32, &[[9.0, 0.0, 0.0, 0.0], [0.0; 4], [0.0, 0.0, 0.0, 9.0]].concat());
+            let masks = bench.tensor(&[5], DType::U32, &[1.0, 1.0, 1.0, 1.0, 10.0]);
+            let report = bench.tensor(&[8, REPORT_WORDS], DType::U32, &[77.0; 8 * REPORT_WORDS as usize]);
+            let sampler = Sampler {
+                settings: bench.tensor(&[words.len() as u32], DType::U32, &words),
+                adjustments: Some(Adjustments { bias, history, masks }),
+                report: report.clone(),
+            };
+            let table = bench.pages(&Row::padded(&rows, 8), &[vec![0]], &[3; 3]).rows;
+            bench.run(tier, |program| program.sample(&logits, sampler, &table)).await;
+            let tokens: Vec<_> = Bench::read(&report).await.into_iter().step_by(REPORT_WORDS as usize).collect();
+            // The second slot's scores for tokens 0 to 2 are (2, 1, 2.5), then (2, 1, 1), then (0.5, 1, 1).
+            assert_eq!(tokens, [2.0, 0.0, 1.0, 2.0, 1.0, 77.0, 77.0, 77.0], "{}", tier.0);
+            assert_eq!(Bench::read(&table.feed).await, [2.0, 1.0, 1.0], "{}", tier.0);
+        }
+        bench.finish();
     }
-    bench.finish();
 }

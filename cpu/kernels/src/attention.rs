@@ -17,8 +17,6 @@ use crate::view::{self, Float, Rows, walked};
 use crate::{tables, with_float};
 
 const PAGE: usize = PAGE_TOKENS as usize;
-/// A row of scores, with the room that `dense::products` needs.
-const SCORES: usize = PAGE + 4;
 /// The most queries of a task.
 const QUERIES: usize = 8;
 
@@ -40,7 +38,7 @@ impl Plan {
         let together = if matches!(op.mask, Mask::Paged { is_chunk: false, .. }) { group } else { rows * group };
         let each = (rows * op.shape.heads as usize / self.threads).clamp(1, QUERIES).min(together);
         let (runs, tasks_a_run) = (rows * group / together, together.div_ceil(each));
-        let words = [each * size, each * size, each * SCORES];
+        let words = [each * size, each * size, each * PAGE];
         self.stage(kv_heads * runs * tasks_a_run, &words, move |task, workspace| {
             let (kv_head, run, first) =
                 (task / tasks_a_run / runs, task / tasks_a_run % runs, task % tasks_a_run * each);
@@ -70,7 +68,7 @@ fn seen_keys(op: &Attention, row: usize) -> Range<usize> {
 fn attend(op: &Attention, kv_head: usize, queries: &mut [Query], mut workspace: Workspace) {
     let (size, count) = (op.shape.head_dim as usize, queries.len());
     let padded = size.next_multiple_of(8);
-    let [inputs, mixed, scores] = [padded, padded, SCORES].map(|cols| Block::of(workspace.take(count * cols), cols));
+    let [inputs, mixed, scores] = [padded, padded, PAGE].map(|cols| Block::of(workspace.take(count * cols), cols));
     let [before, after] = with_float!(op.keys.element, F => dense::factors::<F>());
     let [of_weights, of_mixed] = with_float!(op.values.element, F => dense::factors::<F>());
     for (place, query) in queries.iter().enumerate() {

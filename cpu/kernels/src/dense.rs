@@ -6,7 +6,7 @@ use core::arch::wasm32::*;
 use std::array::from_fn;
 
 use crate::memory::Address;
-use crate::simd::{ZERO, madd, sum_lanes};
+use crate::simd::{ZERO, lanes, madd, sum_lanes};
 use crate::view::Float;
 
 /// Rows that lie `stride` bytes apart.
@@ -43,16 +43,17 @@ pub fn factors<F: Float>() -> [f32; 2] {
     if F::FACTOR == 1.0 { [1.0; 2] } else { [F::FACTOR / 65536.0, 65536.0] }
 }
 
-/// Writes the product of each input with each weight row to `sums [inputs, weights]`, and anything to the three places
-/// after a row of those. The inputs are padded with zeros to a multiple of eight columns.
+/// Writes the product of each input with each weight row to `sums [inputs, weights]`. The inputs are padded with zeros
+/// to a multiple of eight columns.
 pub fn products<F: Float>(weights: Block, inputs: Block, cols: usize, sums: Block) {
-    for row in (0..inputs.rows).step_by(4) {
+    // A tile has as many sums as leave registers for its operands. Widening takes some of those.
+    for row in (0..inputs.rows).step_by(if F::BYTES == 4 { 5 } else { 4 }) {
         let (inputs, sums) = (inputs.rows_from(row), sums.rows_from(row));
-        // Eight vectors of sums keep the multipliers busy, and leave registers for the operands.
         match inputs.rows {
             1 => tiles::<F, 4, 1>(weights, inputs, cols, sums),
             2 => tiles::<F, 4, 2>(weights, inputs, cols, sums),
             3 => tiles::<F, 2, 3>(weights, inputs, cols, sums),
+            5.. if F::BYTES == 4 => tiles::<F, 2, 5>(weights, inputs, cols, sums),
             _ => tiles::<F, 2, 4>(weights, inputs, cols, sums),
         }
     }
@@ -62,26 +63,36 @@ pub fn products<F: Float>(weights: Block, inputs: Block, cols: usize, sums: Bloc
 #[inline(never)]
 fn tiles<F: Float, const W: usize, const X: usize>(weights: Block, inputs: Block, cols: usize, sums: Block) {
     let x: [_; X] = from_fn(|row| inputs.row(row));
-    for first in (0..weights.rows).step_by(W) {
-        let w: [_; W] = from_fn(|row| weights.row((first + row).min(weights.rows - 1)));
+    // Memory delivers several streams that lie far apart faster than one.
+    let step = weights.rows.div_ceil(W);
+    for first in 0..step {
+        let outputs: [_; W] = from_fn(|stream| (first + stream * step).min(weights.rows - 1));
+        let w = outputs.map(|row| weights.row(row));
         let mut tile = [[ZERO; W]; X];
-        for col in (0..cols & !7).step_by(8) {
-            add_eight(&mut tile, from_fn(|row| F::widen(w[row] + col * F::BYTES)), x, col);
+        if F::BYTES == 4 {
+            (0..cols & !7).step_by(4).for_each(|col| add_four(&mut tile, w.map(|row| (row + 4 * col).load()), x, col));
+        } else {
+            (0..cols & !7).step_by(8).for_each(|col| add_eight(&mut tile, widen::<F, W>(w, col), x, col));
         }
         if !cols.is_multiple_of(8) {
             // What follows a row may be no number.
             let count = u32x4_splat(cols as u32 % 8);
             let masks = [u32x4_lt(u32x4(0, 1, 2, 3), count), u32x4_lt(u32x4(4, 5, 6, 7), count)];
-            let eights = w.map(|row| F::widen(row + (cols & !7) * F::BYTES));
+            let eights = widen::<F, W>(w, cols & !7);
             add_eight(&mut tile, eights.map(|eight| from_fn(|half| v128_and(eight[half], masks[half]))), x, cols & !7);
         }
         for (row, tile) in tile.iter().enumerate() {
             for pair in (0..W).step_by(2) {
-                let two = u64x2_extract_lane::<0>(sum_lanes(tile[pair], tile[pair + 1]));
-                (sums.row(row) + 4 * (first + pair)).store(two);
+                let two = lanes(sum_lanes(tile[pair], tile[pair + 1]));
+                (0..2).for_each(|at| (sums.row(row) + 4 * outputs[pair + at]).store(two[at]));
             }
         }
     }
+}
+
+#[inline(always)]
+fn widen<F: Float, const W: usize>(rows: [Address; W], col: usize) -> [[v128; 2]; W] {
+    from_fn(|row| F::widen(rows[row] + col * F::BYTES))
 }
 
 #[inline(always)]
@@ -91,10 +102,14 @@ fn add_eight<const W: usize, const X: usize>(
     x: [Address; X],
     col: usize,
 ) {
-    for half in 0..2 {
-        for (sums, x) in tile.iter_mut().zip(x) {
-            let four = (x + 4 * col + 16 * half).load();
-            sums.iter_mut().zip(&w).for_each(|(sum, w)| *sum = madd(w[half], four, *sum));
-        }
+    add_four(tile, w.map(|eight| eight[0]), x, col);
+    add_four(tile, w.map(|eight| eight[1]), x, col + 4);
+}
+
+#[inline(always)]
+fn add_four<const W: usize, const X: usize>(tile: &mut [[v128; W]; X], w: [v128; W], x: [Address; X], col: usize) {
+    for (sums, x) in tile.iter_mut().zip(x) {
+        let four = (x + 4 * col).load();
+        sums.iter_mut().zip(w).for_each(|(sum, w)| *sum = madd(w, four, *sum));
     }
 }

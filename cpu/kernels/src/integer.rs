@@ -10,8 +10,9 @@ use holdfast_cpu_protocol::{Levels, Packing, Scales};
 
 use crate::dense::Block;
 use crate::memory::Address;
-use crate::packed::{PACKINGS, Quad};
-use crate::simd::{ZERO, greatest, madd, total};
+use crate::packed::{PACKINGS, Quads, Reader};
+use crate::simd::{ZERO, greatest, madd, to_integers, total};
+use crate::words;
 
 /// A rounded block begins with four floats: its scale, the sums of its integers in each half, and their sum.
 const HEADER: usize = 16;
@@ -37,7 +38,7 @@ pub fn round(values: &[f32], as_bytes: bool, blocks: Block) {
         let sum = |half: &[v128]| total(half.iter().fold(ZERO, |sum, &four| f32x4_add(sum, four)));
         let sums = [sum(&rounded[..4]), sum(&rounded[4..])];
         at.store([largest / levels, sums[0], sums[1], sums[0] + sums[1]]);
-        let integers = rounded.map(|four| i32x4_trunc_sat_f32x4(four));
+        let integers = rounded.map(to_integers);
         let shorts: [_; 4] = from_fn(|at| i16x8_narrow_i32x4(integers[2 * at], integers[2 * at + 1]));
         match as_bytes {
             true => (at + HEADER).store([0, 2].map(|at| i8x16_narrow_i16x8(shorts[at], shorts[at + 1]))),
@@ -47,26 +48,60 @@ pub fn round(values: &[f32], as_bytes: bool, blocks: Block) {
     }
 }
 
-/// Writes the products of a quad with each input to the first four places of its row of `sums`. `inputs` has the first
-/// block of every row, then the second, and so on.
-pub fn products<const P: usize>(quad: Quad, inputs: Address, sums: Block) {
-    let bytes = const { block_bytes(takes_bytes(PACKINGS[P])) };
+/// Writes the products of `count` quads with each input to its row of `sums`. `inputs` has the first block of every
+/// row, then the second, and so on.
+pub fn products<const P: usize>(quads: Quads, count: usize, inputs: Address, sums: Block) {
     if sums.rows == 1 {
-        let mut sum = ZERO;
-        for block in 0..quad.blocks {
-            terms::<P>(quad, block, |term| sum = term.add(inputs + block * bytes, sum));
-        }
-        return sums.at.store(sum);
+        return of_one_input::<P>(quads, count, inputs, sums);
     }
-    (0..sums.rows).for_each(|row| sums.row(row).store(ZERO));
-    for block in 0..quad.blocks {
-        let inputs = inputs + block * sums.rows * bytes;
-        terms::<P>(quad, block, |term| {
-            for row in 0..sums.rows {
-                sums.row(row).store(term.add(inputs + row * bytes, sums.row(row).load()));
+    let (layout, bytes, masks) = (Reader::<P>::LAYOUT, Term::<P>::INPUT_BYTES, Reader::<P>::masks());
+    for index in 0..count {
+        let (sums, mut inputs) = (sums.cols_from(4 * index), inputs);
+        (0..sums.rows).for_each(|row| sums.row(row).store(ZERO));
+        for unit in 0..quads.units {
+            let reader = Reader::<P>::new(quads.at + index * quads.stride + unit * layout.unit_bytes());
+            for block in 0..layout.blocks {
+                terms(&reader, block, masks, |term| {
+                    let (mut input, mut sum) = (inputs, sums.at);
+                    for _ in 0..sums.rows / 2 {
+                        let both = [term.add(input, sum.load()), term.add(input + bytes, (sum + sums.stride).load())];
+                        sum.store(both[0]);
+                        (sum + sums.stride).store(both[1]);
+                        (input, sum) = (input + 2 * bytes, sum + 2 * sums.stride);
+                    }
+                    if sums.rows % 2 == 1 {
+                        sum.store(term.add(input, sum.load()));
+                    }
+                });
+                inputs = inputs + sums.rows * bytes;
             }
-        });
+        }
     }
+}
+
+/// Memory delivers two streams that lie far apart faster than one, and they share the loads of the input.
+#[inline(never)]
+fn of_one_input<const P: usize>(quads: Quads, count: usize, inputs: Address, sums: Block) {
+    let (layout, masks, step) = (Reader::<P>::LAYOUT, Reader::<P>::masks(), count.div_ceil(2));
+    for first in 0..step {
+        let indices: [_; 2] = from_fn(|stream| (first + stream * step).min(count - 1));
+        let (mut units, mut input, mut own) = (indices.map(|index| quads.at + index * quads.stride), inputs, [ZERO; 2]);
+        for _ in 0..quads.units {
+            let readers = units.map(Reader::<P>::new);
+            for block in 0..layout.blocks {
+                add_terms(&readers[0], block, masks, input, &mut own[0]);
+                add_terms(&readers[1], block, masks, input, &mut own[1]);
+                input = input + Term::<P>::INPUT_BYTES;
+            }
+            units = units.map(|unit| unit + layout.unit_bytes());
+        }
+        indices.into_iter().zip(own).for_each(|(index, sum)| sums.cols_from(4 * index).at.store(sum));
+    }
+}
+
+#[inline(always)]
+fn add_terms<const P: usize>(reader: &Reader<P>, block: usize, masks: [v128; 2], input: Address, sum: &mut v128) {
+    terms(reader, block, masks, |term| *sum = term.add(input, *sum));
 }
 
 /// As many of a quad's weights as eight registers hold: a block as bytes, or half of one in 16 bits.
@@ -77,14 +112,14 @@ struct Term<const P: usize> {
 }
 
 #[inline(always)]
-fn terms<const P: usize>(quad: Quad, block: usize, mut each: impl FnMut(Term<P>)) {
-    let packing = const { PACKINGS[P] };
-    let (codes, scales) = (|run| quad.codes(packing, block, run), quad.scales(packing, block));
+fn terms<const P: usize>(reader: &Reader<P>, block: usize, masks: [v128; 2], mut each: impl FnMut(Term<P>)) {
+    let (codes, scales) = (|run| reader.codes(block, run, masks), reader.scales(block));
     if const { takes_bytes(PACKINGS[P]) } {
         return each(Term { weights: eight(codes), scales, half: 0 });
     }
+    let low_bytes = words!(0x00ff_00ff);
     let widened = |at: usize| match at % 2 {
-        0 => v128_and(codes(at / 2), u16x8_splat(0xff)),
+        0 => v128_and(codes(at / 2), low_bytes),
         _ => u16x8_shr(codes(at / 2), 8),
     };
     each(Term { weights: eight(widened), scales, half: 0 });
@@ -98,6 +133,8 @@ fn eight(each: impl Fn(usize) -> v128) -> [v128; 8] {
 }
 
 impl<const P: usize> Term<P> {
+    const INPUT_BYTES: usize = block_bytes(takes_bytes(PACKINGS[P]));
+
     /// `sum` plus the product with the rounded block at `input`.
     #[inline(always)]
     fn add(&self, input: Address, sum: v128) -> v128 {

@@ -6,20 +6,16 @@ use holdfast_cpu_protocol::{Activation, Destination, Element, Format, Levels, Li
 
 use crate::dense::{self, Block};
 use crate::integer::{self, products};
-use crate::memory::{Address, Workspace};
-use crate::packed::{Quad, unpack};
+use crate::memory::Address;
+use crate::packed::{Layout, Quads, unpack};
 use crate::plan::Plan;
 use crate::view::{self, Rows};
 use crate::{for_packing, simd, with_float};
 
-/// The inputs and the outputs of a tile.
+/// The most inputs of a tile, and its outputs with that many. It has more with fewer.
 const TILE: usize = 64;
-/// A row of a tile's sums, with room for the quads that reach past its ends.
-const SUMS: usize = TILE + 8;
 /// The floats of widened weights that stay in a core's own cache.
 const PANEL_FLOATS: usize = 32 << 10;
-/// With more inputs than this, f16 is widened ahead.
-const FEW_ROWS: u32 = 8;
 
 /// The form that inputs take.
 #[derive(Clone, Copy, PartialEq)]
@@ -38,7 +34,7 @@ enum Method {
     Dense(Element, f32),
     /// Widened to f32 a few rows at a time.
     Panels,
-    Integers(Packing, fn(Quad, Address, Block)),
+    Integers(Packing, fn(Quads, usize, Address, Block)),
 }
 
 /// Multiplies one part of a weight.
@@ -49,13 +45,22 @@ struct Product {
     inputs: View,
 }
 
+/// With more inputs, it pays to widen the weights ahead. The products are the same.
+fn most_direct_rows(element: Element) -> u32 {
+    match element {
+        Element::F16 => 8,
+        Element::Bf16 => 48,
+        Element::F32 | Element::Word => u32::MAX,
+    }
+}
+
 fn choose(format: Format, op: &Linear) -> (Form, Method) {
     match format {
         Format::Packed(packing) if op.may_round && packing.levels != Levels::Fp8 => {
             let as_bytes = integer::takes_bytes(packing);
             (Form::Rounded { as_bytes }, Method::Integers(packing, for_packing!(packing, products)))
         }
-        Format::Dense(element) if element != Element::F16 || op.x.rows <= FEW_ROWS => {
+        Format::Dense(element) if op.x.rows <= most_direct_rows(element) => {
             let [before, after] = with_float!(element, F => dense::factors::<F>());
             (Form::Floats(before), Method::Dense(element, after))
         }
@@ -68,7 +73,7 @@ fn panel_rows(cols: usize) -> usize {
 }
 
 /// Rows of a part as f32. For packed weights, `rows` starts at a multiple of four, and `floats` has room to the next.
-pub fn widen(part: &MatrixPart, cols: usize, rows: Range<usize>, floats: Block, spare: &mut [u32]) {
+pub fn widen(part: &MatrixPart, cols: usize, rows: Range<usize>, floats: Block) {
     match part.format {
         Format::Dense(element) => {
             for (place, row) in rows.enumerate() {
@@ -79,30 +84,22 @@ pub fn widen(part: &MatrixPart, cols: usize, rows: Range<usize>, floats: Block, 
         Format::Packed(packing) => {
             let unpack = for_packing!(packing, unpack);
             for row in rows.clone().step_by(4) {
-                unpack(Quad::new(part, packing, cols, row / 4, spare), floats.rows_from(row - rows.start));
+                unpack(Layout::of(packing).quads(part, cols, row / 4), floats.rows_from(row - rows.start));
             }
         }
     }
 }
 
-/// The words that hold any four packed rows.
-pub fn spare_words(cols: usize) -> usize {
-    2 * cols
-}
-
 impl Product {
-    /// The workspace of [`tile`](Self::tile).
-    fn words(&self) -> [usize; 2] {
-        let has_panels = matches!(self.method, Method::Panels);
-        [spare_words(self.cols), if has_panels { panel_rows(self.cols) * self.cols } else { 0 }]
+    fn panel_floats(&self) -> usize {
+        if matches!(self.method, Method::Panels) { panel_rows(self.cols) * self.cols } else { 0 }
     }
 
-    /// Multiplies a tile's rows of the inputs by `outputs` rows of the part. Returns where in `sums` the products are.
-    fn tile(&self, rows: &Range<usize>, outputs: Range<usize>, sums: &mut [f32], mut workspace: Workspace) -> Block {
-        let (part, cols, [spare, panel]) = (&self.part, self.cols, self.words());
-        let (spare, panel) = (workspace.take(spare), workspace.take(panel));
-        let sums = Block { rows: rows.len(), ..Block::of(sums, SUMS) };
-        let inputs = Block { at: self.inputs.address(rows.start, 0), stride: 4 * self.inputs.stride as usize, ..sums };
+    /// Multiplies the inputs from `first_row`, one for each row of `sums`, by `outputs` rows of the part. Returns where
+    /// the products are: `sums` has room for the quads that reach past both ends.
+    fn tile(&self, first_row: usize, outputs: Range<usize>, sums: Block, panel: &mut [f32]) -> Block {
+        let (part, cols) = (&self.part, self.cols);
+        let inputs = Block { at: self.inputs.address(first_row, 0), stride: 4 * self.inputs.stride as usize, ..sums };
         let first = outputs.start & !3;
         match self.method {
             Method::Dense(element, factor) => {
@@ -117,18 +114,17 @@ impl Product {
                 for start in (first..outputs.end).step_by(panel_rows(cols)) {
                     let own = start..outputs.end.min(start + panel_rows(cols));
                     let weights = Block { rows: own.len(), ..Block::of(panel, cols) };
-                    widen(part, cols, own, weights, spare);
+                    widen(part, cols, own, weights);
                     dense::products::<f32>(weights, inputs, cols, sums.cols_from(start - first));
                 }
             }
             Method::Integers(packing, products) => {
-                for start in (first..outputs.end).step_by(4) {
-                    products(
-                        Quad::new(part, packing, cols, start / 4, spare),
-                        inputs.at,
-                        sums.cols_from(start - first),
-                    );
-                }
+                products(
+                    Layout::of(packing).quads(part, cols, first / 4),
+                    (outputs.end - first).div_ceil(4),
+                    inputs.at,
+                    sums,
+                );
             }
         }
         sums.cols_from(outputs.start - first)
@@ -214,14 +210,17 @@ impl Plan {
         // Loading a weight from memory takes about as long as three multiplications.
         let work = 16 * halves * product.cols * (rows.min(TILE) + 2);
         let width = 16 * self.share(outputs.div_ceil(16) * row_tiles, work).min(outputs.div_ceil(16));
-        let (sums, [spare, panel]) = (rows.min(TILE) * SUMS, product.words());
-        self.stage(outputs.div_ceil(width) * row_tiles, &[sums, sums, spare, panel], move |task, mut workspace| {
+        let tile_outputs = (TILE * TILE / rows).clamp(TILE, 16 * TILE) & !15;
+        let (sums, panel) = (rows.min(TILE) * (tile_outputs + 8), product.panel_floats());
+        self.stage(outputs.div_ceil(width) * row_tiles, &[sums, sums, panel], move |task, mut workspace| {
             let (first_row, first) = (task % row_tiles * TILE, task / row_tiles * width);
             let (rows, end) = (first_row..rows.min(first_row + TILE), outputs.min(first + width));
-            let (sums, up_sums) = (workspace.take(sums), workspace.take(sums));
-            for start in (first..end).step_by(TILE) {
-                let count = TILE.min(end - start);
-                let tile = |start, sums: &mut [f32]| product.tile(&rows, start..start + count, sums, workspace.clone());
+            let [sums, up_sums] =
+                [(); 2].map(|()| Block { rows: rows.len(), ..Block::of(workspace.take(sums), tile_outputs + 8) });
+            let panel = workspace.take(panel);
+            for start in (first..end).step_by(tile_outputs) {
+                let count = tile_outputs.min(end - start);
+                let mut tile = |start, sums| product.tile(first_row, start..start + count, sums, panel);
                 let (values, up) = (tile(start, sums), gated.then(|| tile(outputs + start, up_sums)));
                 for (place, row) in rows.clone().enumerate() {
                     let up = up.map(|up| up.row(place).slice_mut(count));

@@ -66,6 +66,14 @@ impl Address {
     }
 }
 
+/// A load that the compiler may not replace by its result. V8 builds a constant vector anew at each use, in three
+/// instructions.
+#[inline(always)]
+pub fn constant(vector: &'static v128) -> v128 {
+    // SAFETY: it reads through a reference.
+    unsafe { std::ptr::read_volatile(vector) }
+}
+
 /// The memory that a task has to itself, with any contents. A copy hands out the same memory again.
 #[derive(Clone)]
 pub struct Workspace {

@@ -5,7 +5,7 @@ use core::arch::wasm32::*;
 use holdfast_cpu_protocol::{BlockType, Format, Pack, Packing, Stored};
 
 use crate::memory::Address;
-use crate::packed::{low_bits, place_of_row};
+use crate::packed::Layout;
 use crate::plan::Plan;
 use crate::simd::{self, ZERO, madd};
 use crate::view;
@@ -22,37 +22,41 @@ struct Unpacked {
 impl Plan {
     pub fn pack(&mut self, op: Pack) {
         let Format::Packed(packing) = op.target.format else { unreachable!() };
-        let (blocks, planes) = (op.cols as usize / 32, packing.planes(op.cols).map(|word| word as usize));
-        let work = op.cols as usize * if matches!(op.stored, Stored::Dense(_)) { 128 } else { 32 };
-        self.each(op.count as usize, work, &[], move |row, _| {
-            let (start, step) = place_of_row(&op.target, planes[3], op.first_row as usize + row);
-            let set = |word: usize, bits: u32| {
-                let at = start + word * step;
-                at.store(at.load::<u32>() | bits);
-            };
+        let (cols, blocks, layout) = (op.cols as usize, op.cols as usize / 32, Layout::of(packing));
+        let work = cols * if matches!(op.stored, Stored::Dense(_)) { 128 } else { 32 };
+        self.each(op.count as usize, work, &[], move |index, _| {
+            let row = op.first_row as usize + index;
+            let quad = layout.quads(&op.target, cols, row / 4).at;
             for block in 0..blocks {
-                write_block(&read_block(&op, packing, row * blocks + block), packing, planes, block, set);
+                let unit = quad + block / layout.blocks * layout.unit_bytes();
+                write_block(
+                    &read_block(&op, packing, index * blocks + block),
+                    layout,
+                    unit,
+                    [row % 4, block % layout.blocks],
+                );
             }
         });
     }
 }
 
-fn write_block(block: &Unpacked, packing: Packing, planes: [usize; 4], index: usize, set: impl Fn(usize, u32)) {
-    let low = low_bits(packing);
-    for (plane, width, from) in [(0, low, 0), (planes[0], packing.bits - low, low)] {
-        if width > 0 {
-            let mask = ((1 << width) - 1) * 0x0101_0101;
-            for (word, runs) in block.codes.chunks(8 / width as usize).enumerate() {
-                let bits = runs.iter().rev().fold(0, |bits, codes| bits << width | (codes >> from & mask));
-                set(plane + index * width as usize + word, bits);
-            }
+/// The codes and the scales of FP8 come apart, so each leaves what the other has written.
+fn write_block(block: &Unpacked, layout: Layout, unit: Address, [row, index]: [usize; 2]) {
+    let set = |field: Address, bytes: usize, bits: u32| match bytes {
+        4 => (field + 4 * row).store((field + 4 * row).load::<u32>() | bits),
+        2 => (field + 2 * row).store(bits as u16),
+        _ => {}
+    };
+    let start = unit + layout.block_at(index);
+    for (width, from) in [(layout.low, 0), (layout.high, layout.low)].into_iter().filter(|&(width, _)| width > 0) {
+        let mask = ((1 << width) - 1) * 0x0101_0101;
+        for (word, runs) in block.codes.chunks(8 / width as usize).enumerate() {
+            let bits = runs.iter().rev().fold(0, |bits, codes| bits << width | (codes >> from & mask));
+            set(start + 16 * (from as usize + word), 4, bits);
         }
     }
-    let each = packing.blocks_a_scale_word() as usize;
-    set(planes[1] + index / each, block.scales << (2 * index / each % 2 * 16));
-    if packing.has_groups() {
-        set(planes[2] + index / 8, block.group);
-    }
+    set(start + layout.scales_at(), layout.scales, block.scales);
+    set(unit, layout.shared, if layout.scales == 0 { block.scales } else { block.group });
 }
 
 /// Block `index` of all stored rows.
@@ -100,8 +104,7 @@ fn quantise(values: &[f32; 32], bits: u32) -> Unpacked {
         }
     }
     let codes = fours.map(|four| {
-        let codes =
-            i32x4_trunc_sat_f32x4(f32x4_add(nearest(f32x4_div(four, f32x4_splat(best.1))), f32x4_splat(middle)));
+        let codes = simd::to_integers(f32x4_add(nearest(f32x4_div(four, f32x4_splat(best.1))), f32x4_splat(middle)));
         let shorts = i16x8_narrow_i32x4(codes, codes);
         u32x4_extract_lane::<0>(u8x16_narrow_i16x8(shorts, shorts))
     });

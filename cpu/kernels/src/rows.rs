@@ -88,7 +88,7 @@ impl Plan {
 
     pub fn embed(&mut self, table: Matrix, ids: Ids, scale: f32, result: Destination) {
         let cols = table.cols as usize;
-        self.each_row(result, &[4 * cols, linear::spare_words(cols)], move |row, values, mut workspace| {
+        self.each_row(result, &[4 * cols], move |row, values, mut workspace| {
             let mut id = match ids {
                 Ids::Each(ids) => ids.word(0, row),
                 Ids::Tokens(rows) => tables::token(&rows, tables::row(&rows, row)),
@@ -97,7 +97,7 @@ impl Plan {
             for part in &table.parts {
                 if id < part.rows {
                     let (id, quad) = (id as usize, Block::of(workspace.take(4 * cols), cols));
-                    linear::widen(part, cols, id & !3..id + 1, quad, workspace.take(linear::spare_words(cols)));
+                    linear::widen(part, cols, id & !3..id + 1, quad);
                     view::copy(quad.row(id % 4).slice(cols), values);
                     return simd::scale(values, scale);
                 }

@@ -6,6 +6,31 @@ use holdfast_cpu_protocol::Activation;
 
 pub const ZERO: v128 = f32x4(0.0, 0.0, 0.0, 0.0);
 
+/// A [`constant`](crate::memory::constant) with a float in each lane.
+#[macro_export]
+macro_rules! floats {
+    ($value:expr) => {
+        $crate::memory::constant(&const { core::arch::wasm32::f32x4($value, $value, $value, $value) })
+    };
+}
+
+/// The same with a word.
+#[macro_export]
+macro_rules! words {
+    ($value:expr) => {
+        $crate::memory::constant(&const { core::arch::wasm32::u32x4($value, $value, $value, $value) })
+    };
+}
+
+/// By Horner's rule, with the highest factor first.
+macro_rules! polynomial {
+    ($x:expr; $highest:expr, $($factor:expr),*) => {{
+        let (x, sum) = ($x, floats!($highest));
+        $(let sum = madd(sum, x, floats!($factor));)*
+        sum
+    }};
+}
+
 /// `a * b + c`, in one instruction where the processor has one.
 #[inline(always)]
 pub fn madd(a: v128, b: v128, c: v128) -> v128 {
@@ -30,6 +55,13 @@ pub fn sum_lanes(a: v128, b: v128) -> v128 {
 #[inline(always)]
 pub fn total(vector: v128) -> f32 {
     f32x4_extract_lane::<0>(sum_lanes(vector, vector))
+}
+
+/// Whole floats of less than 2^22, in two instructions where wasm's own conversion takes seven.
+#[inline(always)]
+pub fn to_integers(whole: v128) -> v128 {
+    let rounder = floats!(12_582_912.0);
+    i32x4_sub(f32x4_add(whole, rounder), rounder)
 }
 
 /// The greatest lane.
@@ -80,11 +112,6 @@ pub fn rms_norm(values: &mut [f32], eps: f32) {
     scale(values, (squares(values) / values.len() as f32 + eps).sqrt().recip());
 }
 
-#[inline(always)]
-fn polynomial<const N: usize>(x: v128, highest_first: [f32; N]) -> v128 {
-    highest_first[1..].iter().fold(f32x4_splat(highest_first[0]), |sum, &factor| madd(sum, x, f32x4_splat(factor)))
-}
-
 /// Within 3e-7 of the true value, which it takes for 0 below -87.7 and as no more than e^88.
 #[inline(always)]
 pub fn exp(x: v128) -> v128 {
@@ -92,31 +119,31 @@ pub fn exp(x: v128) -> v128 {
     const ROUNDER: f32 = 12_582_912.0 + 127.0;
     // ln 2 in two parts, the first of so few bits that its multiples are exact.
     const LN_2: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
-    let x = f32x4_pmin(f32x4_pmax(x, f32x4_splat(-88.0)), f32x4_splat(88.0));
-    let rounded = madd(x, f32x4_splat(std::f32::consts::LOG2_E), f32x4_splat(ROUNDER));
-    let doublings = f32x4_sub(rounded, f32x4_splat(ROUNDER));
-    let rest = LN_2.iter().fold(x, |rest, part| madd(doublings, f32x4_splat(-part), rest));
-    let series = polynomial(rest, [1.0 / 720.0, 1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0, 1.0]);
+    let x = f32x4_pmin(f32x4_pmax(x, floats!(-88.0)), floats!(88.0));
+    let rounded = madd(x, floats!(std::f32::consts::LOG2_E), floats!(ROUNDER));
+    let doublings = f32x4_sub(rounded, floats!(ROUNDER));
+    let rest = madd(doublings, floats!(-LN_2[1]), madd(doublings, floats!(-LN_2[0]), x));
+    let series = polynomial!(rest; 1.0 / 720.0, 1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0, 1.0);
     f32x4_mul(series, i32x4_shl(rounded, 23))
 }
 
 /// `x * sigmoid(gate)`.
 #[inline(always)]
 fn gated(x: v128, gate: v128) -> v128 {
-    f32x4_div(x, f32x4_add(f32x4_splat(1.0), exp(f32x4_neg(gate))))
+    f32x4_div(x, f32x4_add(floats!(1.0), exp(f32x4_neg(gate))))
 }
 
 pub fn sigmoid(values: &mut [f32]) {
-    map(values, |x| gated(f32x4_splat(1.0), x));
+    map(values, |x| gated(floats!(1.0), x));
 }
 
 /// With formula 7.1.26 of Abramowitz and Stegun for the normal distribution's tail, which is within 1e-7.
 #[inline(always)]
 fn gelu(x: v128) -> v128 {
     let size = f32x4_abs(x);
-    let t = f32x4_div(f32x4_splat(1.0), polynomial(size, [0.231_641_9, 1.0]));
-    let series = polynomial(t, [0.530_702_7, -0.726_576, 0.710_706_9, -0.142_248_37, 0.127_414_8, 0.0]);
-    let tail = f32x4_mul(series, exp(f32x4_mul(f32x4_mul(x, x), f32x4_splat(-0.5))));
+    let t = f32x4_div(floats!(1.0), polynomial!(size; 0.231_641_9, 1.0));
+    let series = polynomial!(t; 0.530_702_7, -0.726_576, 0.710_706_9, -0.142_248_37, 0.127_414_8, 0.0);
+    let tail = f32x4_mul(series, exp(f32x4_mul(f32x4_mul(x, x), floats!(-0.5))));
     f32x4_sub(f32x4_pmax(x, ZERO), f32x4_mul(size, tail))
 }
 
@@ -126,7 +153,7 @@ pub fn activate(values: &mut [f32], activation: Activation) {
         Activation::Silu => map(values, |x| gated(x, x)),
         Activation::Gelu => map(values, gelu),
         // (1 + tanh(u)) / 2 is sigmoid(2u).
-        Activation::GeluTanh => map(values, |x| gated(x, polynomial(x, [0.071_354_814, 0.0, 1.595_769_2, 0.0]))),
+        Activation::GeluTanh => map(values, |x| gated(x, polynomial!(x; 0.071_354_814, 0.0, 1.595_769_2, 0.0))),
         Activation::Relu => map(values, |x| f32x4_pmax(x, ZERO)),
         Activation::Scale(factor) => scale(values, factor),
         Activation::SoftCap(cap) => map(values, |x| {

@@ -6,7 +6,7 @@ use half::{bf16, f16};
 use holdfast_cpu_protocol::{Destination, Element, Norm, View, Walk};
 
 use crate::memory::Address;
-use crate::{simd, team};
+use crate::{floats, simd, team, words};
 
 /// A type of float that kernels widen as they load it.
 pub trait Float {
@@ -45,7 +45,8 @@ impl Float for f16 {
 
     #[inline(always)]
     fn widen(at: Address) -> [v128; 2] {
-        bf16::widen(at).map(|high| v128_and(i32x4_shr(high, 3), u32x4_splat(0x8fff_ffff)))
+        let mask = words!(0x8fff_ffff);
+        bf16::widen(at).map(|high| v128_and(i32x4_shr(high, 3), mask))
     }
 }
 
@@ -73,8 +74,9 @@ macro_rules! with_float {
 /// Fills `values` from consecutive elements.
 pub fn read(element: Element, at: Address, values: &mut [f32]) {
     with_float!(element, F => {
+        let exact = |four| if F::FACTOR == 1.0 { four } else { f32x4_mul(four, floats!(F::FACTOR)) };
         let eight = |index: usize| -> [f32; 8] {
-            bytemuck::cast(F::widen(at + 8 * index * F::BYTES).map(|four| f32x4_mul(four, f32x4_splat(F::FACTOR))))
+            bytemuck::cast(F::widen(at + 8 * index * F::BYTES).map(exact))
         };
         let (whole, rest) = values.as_chunks_mut();
         whole.iter_mut().enumerate().for_each(|(index, values)| *values = eight(index));

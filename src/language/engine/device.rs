@@ -23,8 +23,11 @@ use crate::vision::FIRST_PICTURE_ID;
 use crate::weights::WeightLoader;
 
 const WARM_UP_TOKENS: usize = 128;
-/// Longer chunks are no faster on the CPU, and an abort or another request has to wait for the end of one.
-const CPU_CHUNK: u32 = 64;
+/// The multiplications of a chunk on the CPU, which are a second or two of one core's. After an abort, the next request
+/// has to wait for the end of one.
+const CPU_CHUNK_WORK: u64 = 36_000_000_000;
+/// With fewer tokens, the time would go into reading the weights.
+const MIN_CPU_CHUNK: u32 = 64;
 
 /// A network with its plans, and the submissions that are on their way.
 pub struct DeviceStepper {
@@ -73,8 +76,10 @@ impl DeviceStepper {
         self.network.pools.iter().map(|pool| pool.describe(self.executor.max_tensor_bytes())).collect()
     }
 
-    pub fn chunk_tokens(&self) -> u32 {
-        if self.executor.is_cpu() { CPU_CHUNK } else { PREFILL_CHUNK }
+    /// The most tokens of a prefill, for a model of that many `parameters`.
+    pub fn chunk_tokens(&self, parameters: u64) -> u32 {
+        let fitting = if self.executor.is_cpu() { CPU_CHUNK_WORK / parameters.max(1) } else { u64::MAX };
+        (fitting.min(PREFILL_CHUNK.into()) as u32 / MIN_CPU_CHUNK).max(1) * MIN_CPU_CHUNK
     }
 
     pub async fn compile_first_passes(&self) -> Result<()> {

@@ -43,7 +43,7 @@ impl Session for LanguageSession {
         let stepper = DeviceStepper::new(runtime, spec, &mut weights).await?;
         let layout = Layout {
             groups: stepper.groups(),
-            chunk_tokens: stepper.chunk_tokens(),
+            chunk_tokens: stepper.chunk_tokens(weights.parameters()),
             slots: spec.parallel,
             vocab_size: spec.config.vocab_size,
             rope_switch: spec.config.rope_switch(),

@@ -110,7 +110,8 @@ impl WeightLoader {
             WeightFormat::Packed(_) => {
                 let words =
                     u32::try_from(format.row_bytes(cols) / 4).map_err(|_| error!(Internal, "a row overflows"))?;
-                let part = MatrixPart { tensor: self.runtime.deferred(&[rows, words], DType::U32)?, format, rows };
+                let tensor = self.runtime.deferred(&[self.runtime.packed_rows(rows), words], DType::U32)?;
+                let part = MatrixPart { tensor, format, rows };
                 self.declare_packed(&part, &stack, cols, contents)?;
                 return Ok(part);
             }

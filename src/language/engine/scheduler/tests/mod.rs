@@ -26,7 +26,14 @@ type Reply = Rc<RefCell<Vec<(u32, f32)>>>;
 /// A page is one byte, so that budgets count pages.
 fn layout(kinds: &[StateKind]) -> Layout {
     let groups = kinds.iter().map(|&kind| StateGroup { kind, page_bytes: 1, max_pages: 4000 }).collect();
-    Layout { groups, slots: 8, vocab_size: VOCAB, rope_switch: None, cache_bytes: 1000 }
+    Layout {
+        groups,
+        chunk_tokens: super::PREFILL_CHUNK,
+        slots: 8,
+        vocab_size: VOCAB,
+        rope_switch: None,
+        cache_bytes: 1000,
+    }
 }
 
 struct Listener {

@@ -15,6 +15,7 @@ fn random_rig(random: &mut Rng) -> Rig {
     layout.slots = [1, 2, 3, 8, 12][random.usize(..5)];
     layout.rope_switch = (random.u32(..4) == 0).then(|| random.u32(1..200));
     layout.cache_bytes = [0, 6, 30, 1000][random.usize(..4)];
+    layout.chunk_tokens = [64, 192, 512][random.usize(..3)];
     let depth = [1, 3, 32][random.usize(..3)];
     let least = layout.groups.iter().map(|group| if group.kind == StateKind::Recurrent { 40 } else { 9 }).sum::<u64>();
     let mut limit = || (random.u32(..3) == 0).then(|| least + random.u64(..12));

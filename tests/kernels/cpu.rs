@@ -1,0 +1,124 @@
+//! What is particular to the CPU back end: how it divides work, and its memory.
+
+use holdfast::backend::{Executor, Pace, Planner};
+use holdfast::base::Code;
+use holdfast::formats::BlockType;
+use holdfast::ops::{
+    Activation, Attention, HeadShape, Linear, Mask, Matrix, Output, Pairwise, Precision, Program, Strided, View,
+    WeightFormat,
+};
+use holdfast::tensor::DType;
+use wasm_bindgen_test::wasm_bindgen_test;
+
+use crate::bench::{BASELINE, Bench};
+use crate::packed::random_blocks;
+
+/// Sizes on both sides of a tile's 64 rows, of a panel, and of the rows from which weights are widened ahead.
+#[wasm_bindgen_test]
+async fn random_layers_agree_and_give_a_row_the_same_bits_on_any_threads_and_in_any_company() {
+    let mut last_rows = Vec::new();
+    for threads in [1, 2, 5] {
+        let (mut bench, mut bits) = (Bench::on_cpu(true, threads).await, Vec::new());
+        for case in 0..24 {
+            let (rows, outputs, gated) = (bench.random.u32(1..140), bench.random.u32(2..150), bench.random.bool());
+            let stored = outputs << u32::from(gated);
+            let weight = match [WeightFormat::Bf16, WeightFormat::F16, WeightFormat::F32].get(case % 4) {
+                Some(&format) => {
+                    let cols = bench.random.u32(1..[40, 700][case / 4 % 2]);
+                    let values = bench.random_rows(stored, cols);
+                    bench.matrix(&[values], format, gated)
+                }
+                None => Matrix {
+                    gated,
+                    ..random_blocks(&mut bench, BlockType::Q4_1, [stored + 2 * u32::from(!gated), 544]).await
+                },
+            };
+            let (cols, outputs) = (weight.cols, weight.outputs());
+            let scales =
+                bench.dense(&vec![vec![1.0 / f64::from(cols.next_power_of_two()); outputs as usize]], DType::F32);
+            let linear = Linear { activation: Activation::Relu, scales: Some(scales), ..Linear::new(&weight) };
+            let (x, result) = (bench.input(rows, cols, DType::F32), bench.output(rows, outputs, DType::F32));
+            let record = |program: &mut Program, precision, x: &View, output: Output| {
+                program.set_precision(precision);
+                program.linear(x, &linear, output)
+            };
+            let name = format!("[{rows}, {cols}] by {outputs} of {:?}, gated: {gated}", weight.parts[0].format);
+            if threads == 2 {
+                let exact = |program: &mut Program| record(program, Precision::F32, &x, Output::Into(&result.view));
+                bench.check(&name, &[BASELINE], &[(&result, 2e-5)], exact).await;
+            }
+            for x in [x.clone(), x.last_row().unwrap()] {
+                let last = |program: &mut Program| record(program, Precision::AsOneRow, &x, Output::New)?.last_row();
+                bits.push(bench.first_row(BASELINE, outputs, last).await);
+            }
+            assert_eq!(bits[2 * case], bits[2 * case + 1], "{name}");
+        }
+        last_rows.push(bits);
+        bench.finish();
+    }
+    assert!(last_rows.iter().all(|bits| *bits == last_rows[0]));
+}
+
+#[wasm_bindgen_test]
+async fn biases_by_distance_and_repeated_factors_agree() {
+    for mut bench in Bench::cpus().await {
+        let (rows, shape) = (70, HeadShape { heads: 3, kv_heads: 3, head_dim: 6 });
+        let [queries, keys, values] = [(); 3].map(|()| bench.input(rows, 18, DType::F32));
+        let [biases, factors] = [[2 * rows - 1, 3], [1, rows]].map(|[rows, cols]| {
+            let values = bench.random_rows(rows, cols);
+            bench.dense(&values, DType::Bf16)
+        });
+        let (attention, result) =
+            (Attention { shape, keys, values, scale: 1.0, mask: Mask::All }, bench.output(rows, 18, DType::F32));
+        let record = |program: &mut Program| {
+            let mixed = program.attention_by_distance(&queries, &attention, &biases, Output::New)?;
+            let factors = Strided::of(&factors, &[rows, 1])?.broadcast(&[rows, 18])?;
+            program.pairwise(
+                Pairwise::Multiply,
+                &Strided::of(&mixed, &[rows, 18])?,
+                &factors,
+                Output::Onto(&result.view),
+            )
+        };
+        bench.check("attention", &[BASELINE], &[(&result, 2e-5)], record).await;
+        bench.finish();
+    }
+}
+
+#[wasm_bindgen_test]
+async fn memory_is_zero_when_it_is_used_again_and_runs_out_with_an_error() {
+    let mut bench = Bench::on_cpu(true, 1).await;
+    for _ in 0..3 {
+        let tensor = bench.runtime.zeros(&[1 << 20], DType::F32, "a test").unwrap();
+        assert!(Bench::read(&tensor).await.iter().all(|&value| value == 0.0));
+        bench.fill(&tensor, &vec![1.0; 1 << 20]);
+    }
+    // Nothing touches these, since the device ends before its queue gets a turn.
+    let all: Vec<_> = (0..4).map(|_| bench.runtime.zeros(&[1 << 28], DType::F32, "a test")).collect();
+    let codes: Vec<_> = all.iter().map(|tensor| tensor.as_ref().err().map(|error| error.code)).collect();
+    assert_eq!(codes, [None, None, None, Some(Code::OutOfMemory)]);
+    drop(all);
+    assert_eq!(bench.runtime.ledger().bytes(), 0);
+    bench.finish();
+}
+
+#[wasm_bindgen_test]
+async fn a_run_that_is_dropped_ends_early_and_leaves_the_device_working() {
+    let mut bench = Bench::on_cpu(true, 2).await;
+    let count = bench.tensor(&[1], DType::F32, &[0.0]);
+    let (one, wide) = (bench.dense(&vec![vec![1.0]], DType::F32), bench.input(64, 4096, DType::F32));
+    let record = |program: &mut Program| {
+        (0..2000).try_for_each(|_| {
+            program.map(&wide, Activation::Gelu, 1.0, Output::New)?;
+            program.copy(&one, Output::Onto(&View::of(&count)?)).map(drop)
+        })
+    };
+    let plan = Planner::new(&bench.runtime).unwrap().plan((), &[], record).await.unwrap();
+    let mut run = Executor::of(&bench.runtime).unwrap().begin(&Pace::default());
+    drop(futures::future::select(Box::pin(run.submit(&plan)), Box::pin(holdfast::base::js_host::sleep(30.0))).await);
+    let early = Bench::read(&count).await[0];
+    assert!(early < 2000.0, "it ran {early} of 2000 turns");
+    run.submit(&plan).await.unwrap();
+    assert_eq!(Bench::read(&count).await, [early + 2000.0]);
+    bench.finish();
+}
