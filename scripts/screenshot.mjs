@@ -4,18 +4,19 @@ import path from 'node:path';
 import { launchChromium } from './lib/chromium.mjs';
 import { ensureModel } from './lib/hub.mjs';
 import { DEFAULT_MODEL, DIST, ROOT } from './lib/project.mjs';
-import { serve } from './lib/server.mjs';
+import { ISOLATION, serve } from './lib/server.mjs';
 
 const QUESTION = 'List three uses of seaweed, briefly.';
 const name = path.basename(DEFAULT_MODEL);
 const settings = { chatModels: [{ name, source: `/${name}/` }], imageModels: [] };
 
-const server = await serve({
+const mounts = {
   '': path.join(ROOT, 'www'),
   holdfast: DIST,
   [name]: ensureModel(DEFAULT_MODEL),
   'settings.json': (_request, response) => response.end(JSON.stringify(settings)),
-});
+};
+const server = await serve(mounts, { headers: ISOLATION });
 const browser = await launchChromium();
 try {
   const page = await browser.context.newPage();

@@ -2,7 +2,6 @@
 import { inspectModel } from 'holdfast';
 import { showCache } from './cache-panel.js';
 import { element, errorLine, formatBytes, make, onSubmit, secondsSince, swapButtons } from './dom.js';
-import { useRuntime } from './shared-runtime.js';
 
 const OTHER = 'other';
 const FOLDER = 'folder';
@@ -135,7 +134,7 @@ export class ModelPicker {
       this.#status.textContent = `Loading ${phase}: ${formatBytes(loaded)} of ${formatBytes(total)}`;
       if (total > 0) this.#progress.value = loaded / total;
     };
-    this.#model = await this.#options.load(source, { runtime: await useRuntime(), signal, onProgress });
+    this.#model = await this.#options.load(source, { signal, onProgress });
     this.#status.textContent = `Ready, loaded in ${secondsSince(start)}.`;
     this.#options.onModel(this.#model);
   }

@@ -63,6 +63,7 @@ const NEARLY_FULL = '~'.repeat(940);
 
 browserTest('the chat tab', async (page, { url, t }) => {
   await open(page, url);
+  await page.getByLabel('Chat runs on').selectOption('WebGPU');
   await t.test('a failed load is shown with its code, and the next one works', async () => {
     await choose(page, '/fixtures/no-such-model/');
     assert.match(await page.getByRole('alert').textContent(), /^(network|invalid-model): .*no-such-model/);
@@ -160,16 +161,18 @@ browserTest('the image tab states its needs, then makes an image on a phone', as
   assert.equal(await page.evaluate(() => document.documentElement.scrollWidth), 360);
 });
 
-browserTest('a missing or software-only adapter is explained', async (page, { url }) => {
+browserTest('a missing or software-only adapter is explained, and chat runs on the CPU', async (page, { url }) => {
   const noticeWith = async (change) => {
     await page.addInitScript(change);
     await open(page, url);
     return page.locator('#adapter-notice:visible').textContent();
   };
   const software = () => Object.defineProperty(GPUAdapterInfo.prototype, 'isFallbackAdapter', { value: true });
-  assert.match(await noticeWith(software), /on the CPU/);
+  assert.match(await noticeWith(software), /only a software adapter/);
   assert.match(await noticeWith(() => (GPU.prototype.requestAdapter = async () => null)), /offers no adapter/);
   assert.match(await noticeWith(() => delete Navigator.prototype.gpu), /has no WebGPU/);
-  await choose(page, `${TINY_LLAMA}/`);
+  await loadTinyModel(page);
+  await reply(page);
+  await page.getByLabel('Chat runs on').selectOption('WebGPU');
   assert.match(await page.getByRole('alert').textContent(), /^webgpu-unavailable: /);
 });
