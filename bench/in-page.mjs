@@ -3,11 +3,8 @@ import fs from 'node:fs';
 import { createRequire } from 'node:module';
 import path from 'node:path';
 import { launchChromium } from '../scripts/lib/chromium.mjs';
-import { sendBlankPage, serve } from '../scripts/lib/server.mjs';
+import { ISOLATION, sendBlankPage, serve } from '../scripts/lib/server.mjs';
 import { ensureNodeModules } from '../scripts/lib/toolchain.mjs';
-
-// wllama needs cross-origin isolation for its threads.
-const ISOLATION = { 'cross-origin-opener-policy': 'same-origin', 'cross-origin-embedder-policy': 'require-corp' };
 
 /** The node_modules folder that holds the peers, installing them in bench/ if there is none. */
 export function peersFolder() {

@@ -9,7 +9,8 @@ import { USES_GPU, chromiumFlags } from './lib/chromium.mjs';
 import { log, main, npm, run, runNode } from './lib/commands.mjs';
 import { ensureModel } from './lib/hub.mjs';
 import { build } from './lib/package.mjs';
-import { CPU, DEFAULT_MODEL, PKG, ROOT, SANDBOXES, TARGET, TEST_MODELS, VISION_MODEL, readJson } from './lib/project.mjs';
+import { CPU, PKG, ROOT, SANDBOXES, TARGET, readJson } from './lib/project.mjs';
+import { DEFAULT_MODEL, TEST_MODELS, VISION_MODEL } from './lib/project.mjs';
 import * as tools from './lib/toolchain.mjs';
 
 const scratch = fs.mkdtempSync(path.join(os.tmpdir(), 'holdfast-test-'));

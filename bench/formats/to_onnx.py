@@ -10,7 +10,7 @@ import onnx
 
 from . import PEER_SHARD_BYTES
 
-# The builder's name for each precision, the device that it builds for, and the suffix under which Transformers.js looks.
+# The builder's name for each precision, its device, and the suffix under which Transformers.js looks for it.
 PRECISIONS = {
     "f32": ("fp32", "cpu", ""),
     "f16": ("fp16", "webgpu", "_fp16"),

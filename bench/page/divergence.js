@@ -54,6 +54,18 @@ function watchSampler() {
   return { kernels, readLogits };
 }
 
+/** The same on the CPU, where the logits are the first scratch value of a request's last plan. */
+async function watchCpu() {
+  const { prototype } = (await load('/holdfast/cpu/device.js')).CpuDevice;
+  const { run } = prototype;
+  let last;
+  prototype.run = function (plan, scratch) {
+    last = { device: this, scratch };
+    return run.call(this, plan, scratch);
+  };
+  return { readLogits: async (count) => new Float32Array((await last.device.read(last.scratch, 4 * count)).buffer) };
+}
+
 /** The divergence at one position, and whether both have the same best token. */
 function compare(base, logits) {
   let [best, bestOfBase, mass, divergence] = [0, 0, 0, 0];
@@ -69,16 +81,16 @@ function compare(base, logits) {
   return [divergence, Number(best === bestOfBase)];
 }
 
-export async function measure({ file, hideFeatures }) {
+export async function measure({ file, backend, hideFeatures }) {
   restrictAdapters({ hideFeatures });
-  const { kernels, readLogits } = watchSampler();
+  const { kernels, readLogits } = backend === 'cpu' ? { kernels: undefined, ...(await watchCpu()) } : watchSampler();
   const { loadLanguageModel } = await load('/holdfast/index.js');
-  const model = await loadLanguageModel(`/files/${file}`, { cache: false });
+  const model = await loadLanguageModel(`/files/${file}`, { cache: false, backend });
   const found = [];
   for (const { prompt, base } of positionsOf(await (await fetch('/files/base.bin')).arrayBuffer())) {
     await model.completions.create({ prompt, max_tokens: 1, temperature: 0 });
     found.push(compare(base, await readLogits(base.length)));
   }
   const [divergence, sameTopToken] = [0, 1].map((at) => found.reduce((sum, one) => sum + one[at], 0) / found.length);
-  return { integers: kernels.has('matmul_integer'), positions: found.length, divergence, sameTopToken };
+  return { integers: kernels?.has('matmul_integer'), positions: found.length, divergence, sameTopToken };
 }

@@ -29,7 +29,8 @@ export function checkpointOf({ format, fileNames }) {
 /** Holdfast's `backend`. It has no option for threads, so the page claims the processors that give it as many. */
 export function backendOf({ threads }) {
   if (!threads) return undefined;
-  Object.defineProperty(navigator, 'hardwareConcurrency', { value: threads > 4 ? 2 * threads : threads, configurable: true });
+  const value = threads > 4 ? 2 * threads : threads;
+  Object.defineProperty(navigator, 'hardwareConcurrency', { value, configurable: true });
   return 'cpu';
 }
 

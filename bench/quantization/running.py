@@ -1,7 +1,8 @@
 """Prepares the KL divergence of whole runtimes on the same GGUF files: running.py MODEL_FOLDER WORK
 
 Writes a SmolLM2 at 8 and at 4 bits and the log probabilities of its bf16 weights to WORK, and prints llama.cpp's
-divergence from those. `GPU=1 node bench/quantization/running.mjs WORK` then prints Holdfast's. Needs llama.cpp on PATH.
+divergence from those. `GPU=1 node bench/quantization/running.mjs WORK` then prints Holdfast's, and with `cpu` after
+that, those of its CPU back end. Needs llama.cpp on PATH.
 """
 
 import re
@@ -25,7 +26,7 @@ def main(folder: Path, work: Path) -> None:
     source, base = work / "BF16.gguf", ["-c", WINDOW, "--kl-divergence-base", work / "base.bin"]
     gguf_files.write(source, model, folder, "smollm")
     gguf_files.llama_cpp("perplexity", "-m", source, "-f", work / "text.txt", *base)
-    for kind in ["Q8_0", "Q4_K_M"]:
+    for kind in ["Q8_0", "Q4_0", "Q4_K_M"]:
         gguf_files.llama_cpp("quantize", source, work / f"{kind}.gguf", kind)
         for batch in BATCHES:
             options = ["-m", work / f"{kind}.gguf", "-ub", batch, *base, "--kl-divergence"]

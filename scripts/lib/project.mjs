@@ -21,7 +21,7 @@ export const TEST_MODELS = {
   mpnet: 'sentence-transformers/all-mpnet-base-v2',
   msMarco: 'cross-encoder/ms-marco-MiniLM-L6-v2',
 };
-/** Only a real GPU runs it in reasonable time. */
+/** It takes over a minute on a CPU, so only the `published` stage runs it. */
 export const VISION_MODEL = 'HuggingFaceTB/SmolVLM-256M-Instruct';
 export const DEFAULT_MODEL = 'HuggingFaceTB/SmolLM2-135M-Instruct';
 

@@ -14,6 +14,12 @@ const TYPES = {
   '.wasm': 'application/wasm',
 };
 
+/** The headers that let a page's threads share memory. */
+export const ISOLATION = {
+  'cross-origin-opener-policy': 'same-origin',
+  'cross-origin-embedder-policy': 'require-corp',
+};
+
 /** The first and last byte that a Range header asks for, or undefined for the whole file. */
 function parseRange(header, size) {
   const [, first, last] = /^bytes=(\d*)-(\d*)$/.exec(header ?? '') ?? [];

@@ -34,7 +34,7 @@ pub fn build(device: &Device, program: &Program) -> Result<Plan> {
     let mut encoder = Encoder { offsets, ..Encoder::default() };
     let encoded = wire::Program { ops: encoder.program(program), scratch_bytes: end as u32 };
     let bytes = postcard::to_allocvec(&encoded).ok().filter(|_| !encoder.has_failed);
-    device.closed().check()?;
+    device.check()?;
     Plan::new(device, &bytes.ok_or_else(|| error!(Internal, "the CPU cannot run this program"))?, encoder.buffers)
 }
 

@@ -25,7 +25,7 @@ impl Executor {
     /// The runtime's working device.
     pub fn of(runtime: &Runtime) -> Result<Self> {
         match runtime.cpu() {
-            Some(device) => device.closed().check().map(|()| Self::Cpu(device.clone())),
+            Some(device) => device.check().map(|()| Self::Cpu(device.clone())),
             None => runtime.device().map(Self::Gpu),
         }
     }
@@ -93,7 +93,7 @@ impl Executor {
     pub fn commands(&self) -> Result<Commands> {
         match self {
             Self::Gpu(device) => Batch::new(device).map(Commands::Gpu),
-            Self::Cpu(device) => device.closed().check().map(|()| Commands::Cpu),
+            Self::Cpu(device) => device.check().map(|()| Commands::Cpu),
         }
     }
 

@@ -9,7 +9,6 @@ use js_sys::{Promise, Uint8Array};
 use wasm_bindgen::prelude::*;
 use wasm_bindgen_futures::JsFuture;
 
-use crate::base::js_host::describe;
 use crate::base::package::EndOnTrap;
 use crate::base::{Error, Result, Signal};
 use crate::gpu::Ledger;
@@ -27,6 +26,8 @@ extern "C" {
     /// The bytes that tensors may take.
     #[wasm_bindgen(method, getter)]
     pub fn capacity(this: &RawCpu) -> f64;
+    #[wasm_bindgen(method, getter)]
+    fn failure(this: &RawCpu) -> Option<String>;
     #[wasm_bindgen(method)]
     fn allocate(this: &RawCpu, bytes: u32) -> u32;
     #[wasm_bindgen(method)]
@@ -83,6 +84,14 @@ impl Device {
         &self.0.closed
     }
 
+    /// Fails if the device is closed, or if one of its threads has trapped.
+    pub fn check(&self) -> Result<()> {
+        if let Some(failure) = self.0.raw.failure() {
+            self.0.closed.fire(error!(Internal, "the CPU back end has stopped ({failure}); load the model again"));
+        }
+        self.0.closed.check()
+    }
+
     /// Ends the threads, and fails pending work with `reason`.
     pub fn close(&self, reason: Error) {
         self.0.closed.fire(reason);
@@ -95,12 +104,10 @@ impl Device {
     }
 
     fn read(&self, address: u32, bytes: u32) -> impl Future<Output = Result<Uint8Array>> + use<> {
-        let (closed, reading) = (self.0.closed.clone(), JsFuture::from(self.0.raw.read(address, bytes)));
+        let (device, reading) = (self.clone(), JsFuture::from(self.0.raw.read(address, bytes)));
         async move {
             let outcome = reading.await;
-            closed.check()?;
-            let failure = |thrown| error!(Internal, "the CPU back end has stopped: {}", describe(&thrown));
-            outcome.map(JsCast::unchecked_into).map_err(failure)
+            device.check().map(|()| outcome.unwrap_or_default().unchecked_into())
         }
     }
 }
@@ -124,8 +131,8 @@ impl Drop for Allocation {
 
 impl Buffer {
     pub fn new(device: &Device, bytes: u64, purpose: &str) -> Result<Self> {
-        let (DeviceState { raw, ledger, closed, .. }, size) = (&*device.0, bytes.max(1).next_multiple_of(16));
-        closed.check()?;
+        let (DeviceState { raw, ledger, .. }, size) = (&*device.0, bytes.max(1).next_multiple_of(16));
+        device.check()?;
         // A ledger on the CPU has a budget below 4 GiB.
         ledger.take(size, purpose)?;
         match raw.allocate(size as u32) {
@@ -180,7 +187,7 @@ impl Drop for Plan {
 impl Plan {
     /// `program` is a serialised one of the protocol, on `buffers`.
     pub fn new(device: &Device, program: &[u8], buffers: Vec<Buffer>) -> Result<Self> {
-        device.closed().check()?;
+        device.check()?;
         let address = device.0.raw.new_plan(program);
         ensure!(address != 0, OutOfMemory, "wasm's memory has no room for a plan");
         let (mut plan, bytes) =

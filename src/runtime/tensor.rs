@@ -154,8 +154,8 @@ impl TensorData {
         Ok(())
     }
 
-    /// Queues a write at byte `offset` of a device's tensor, which precedes every later submission. Both the offset and the
-    /// length are multiples of 4.
+    /// Queues a write at byte `offset` of a device's tensor, which precedes every later submission. Both the offset and
+    /// the length are multiples of 4.
     pub fn write(&self, offset: u64, values: &[impl bytemuck::Pod]) -> Result<()> {
         self.write_bytes(offset, bytemuck::cast_slice(values))
     }

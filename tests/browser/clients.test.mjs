@@ -42,7 +42,7 @@ async function setUp(page, mounts, options) {
         },
       });
     },
-    [TINY_LLAMA, TINY_ENCODER, { cache: false, ...options }, GREEDY],
+    [TINY_LLAMA, TINY_ENCODER, { cache: false, backend: 'auto', ...options }, GREEDY],
   );
 }
 
@@ -163,7 +163,7 @@ browserTest('OpenAI clients', async (page, { mounts, t }) => {
 
   await t.test('an abort or a cancelled body stops the model', async () => {
     const found = await page.evaluate(async (source) => {
-      const model = await holdfast.loadLanguageModel(source, { parallel: 1 });
+      const model = await holdfast.loadLanguageModel(source, { parallel: 1, backend: 'auto' });
       let token = 70;
       const endless = () => ({ prompt: [token], logit_bias: { [token]: 100 }, ignore_eos: true, stream: true });
       const post = (fields, signal) => {

@@ -10,13 +10,19 @@ import { FIXTURES, PACKAGE, browserTest } from '../support/browser.mjs';
 const MODEL = path.join(FIXTURES, 'models/llama');
 
 async function stdoutOf(script, ...args) {
+  const env = { ...process.env, ...(typeof args[0] === 'object' && args.shift()) };
   const command = [path.join(ROOT, script), '--dist', path.join(PACKAGE, 'dist'), ...args];
-  return (await promisify(execFile)(process.execPath, command, { timeout: 240_000 })).stdout;
+  return (await promisify(execFile)(process.execPath, command, { timeout: 240_000, env })).stdout;
 }
 
-test('a prompt is answered, with its speed', async () => {
-  const printed = await stdoutOf('scripts/start.mjs', '--model', MODEL, '--prompt', 'Hello', '--max-tokens', '6');
-  assert.match(printed, /\S.*\n\n6 tokens \(cut off at the limit\), [\d.]+ tokens\/s, first token after/s);
+test('a prompt is answered, with its speed, and on the CPU with no browser', async () => {
+  const asking = ['--model', MODEL, '--prompt', 'Hello', '--max-tokens', '6'];
+  const byDefault = process.platform === 'linux' ? [] : ['--backend', 'cpu'];
+  const onCpu = await stdoutOf('scripts/start.mjs', { GPU: '0', CHROME: 'no-such-browser' }, ...asking, ...byDefault);
+  const onWebGpu = await stdoutOf('scripts/start.mjs', ...asking, '--backend', 'webgpu');
+  const form = /^(.*\S.*)\n\n6 tokens \(cut off at the limit\), [\d.]+ tokens\/s, first token after .*, on (.+)\n$/s;
+  const [[, text, device], [, otherText, adapter]] = [onCpu, onWebGpu].map((printed) => form.exec(printed));
+  assert.deepEqual([device, adapter === device, otherText], ['the CPU', false, text]);
 });
 
 test('a prompt that does not fit fails with its code', async () => {

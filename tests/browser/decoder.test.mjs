@@ -41,7 +41,8 @@ browserTest('weights that are larger than a binding split, with the same result'
 });
 
 browserTest('SmolLM2 agrees with transformers', async (page, { t }) => {
-  const largest = await assertAgrees(page, SMOLLM2, expectedCases('smollm2'), { options: { cache: false } });
+  const options = { cache: false, backend: 'auto' };
+  const largest = await assertAgrees(page, SMOLLM2, expectedCases('smollm2'), { options });
   t.diagnostic(`largest difference: ${largest}`);
 });
 

@@ -138,6 +138,7 @@ browserTest('transposed and fused weights split to fit a binding', async (page) 
 });
 
 browserTest('GPT-2 agrees with transformers', async (page, { t }) => {
-  const largest = await assertAgrees(page, GPT2, expectedCases('gpt2-real'), { options: { cache: false } });
+  const options = { cache: false, backend: 'auto' };
+  const largest = await assertAgrees(page, GPT2, expectedCases('gpt2-real'), { options });
   t.diagnostic(`largest difference: ${largest}`);
 });

@@ -33,7 +33,7 @@ browserTest('where integers are faster they are used, also after a device loss',
     ['probe', 'matvec_integer', 'matmul_integer'].every((name) => used.includes(name)),
     `${used}`,
   );
-  t.diagnostic(`mean difference: ${await assertNear(page, model, CASES, ROUNDING.inputs)}`);
+  t.diagnostic(`mean difference: ${await assertNear(page, model, CASES, ROUNDING.inputs['mixed.gguf'])}`);
 
   const [before, after] = await model.evaluate(async (model) => {
     const request = { prompt: [5, 6, 7], max_tokens: 4, temperature: 0, logprobs: 2, ignore_eos: true };

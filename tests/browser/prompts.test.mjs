@@ -10,7 +10,9 @@ const mounts = { second: edited('llama', { 'additional_chat_templates/tool_use.j
 browserTest('prompts', { mounts }, async (page, { t }) => {
   await page.evaluate(async () => (await import('/support/adapter.js')).compileNothing());
   const load = (source) =>
-    page.evaluate(async (source) => void (globalThis.model = await holdfast.loadLanguageModel(source)), source);
+    page.evaluate(async (source) => {
+      globalThis.model = await holdfast.loadLanguageModel(source, { backend: 'auto' });
+    }, source);
   const count = (fields) =>
     page.evaluate(async (fields) => {
       const messages = [{ role: 'user', content: '' }];

@@ -3,19 +3,10 @@ import assert from 'node:assert/strict';
 import { assertEmbeds, runtimeOn } from '../support/agreement.mjs';
 import { MPNET, MS_MARCO, browserTest, expectedCases } from '../support/browser.mjs';
 import { edited, fixtureFile } from '../support/edited.mjs';
+import { assertRanks, embed, rerank } from '../support/retrieval.mjs';
 
 const source = (name) => `/fixtures/models/${name}`;
 const EMBEDDERS = ['mpnet', 'modernbert', 'nomic_bert', 'qwen3-embedding', 'embeddinggemma'];
-
-/** Runs in the page. */
-async function embed([source, options, cases, prompt_name]) {
-  const model = await holdfast.loadEmbeddingModel(source, { cache: false, ...options });
-  const input = cases.map(({ text }) => text);
-  const response = await model.embeddings.create({ input, prompt_name });
-  const ids = await Promise.all(input.map((text) => model.tokenize(text, { prompt_name })));
-  model.dispose();
-  return { response, ids, dimensions: model.dimensions, maxTokens: model.maxTokens };
-}
 
 for (const tier of ['own', 'hardware']) {
   browserTest(`each family of embedders agrees, on the ${tier} tier`, async (page, { t }) => {
@@ -43,7 +34,7 @@ for (const tier of ['own', 'hardware']) {
 
 browserTest('all-mpnet-base-v2 agrees', async (page, { t }) => {
   const cases = expectedCases('mpnet-real');
-  const { response, dimensions, maxTokens } = await page.evaluate(embed, [MPNET, {}, cases]);
+  const { response, dimensions, maxTokens } = await page.evaluate(embed, [MPNET, { backend: 'auto' }, cases]);
   t.diagnostic(`lowest cosine: ${assertEmbeds(response, cases)}`);
   assert.deepEqual([dimensions, maxTokens], [768, 384]);
 });
@@ -79,26 +70,6 @@ browserTest('more inputs than a batch has places pass through Dense modules', as
   );
 });
 
-/** Runs in the page. */
-async function rerank([source, options, cases]) {
-  const model = await holdfast.loadRerankModel(source, { cache: false, ...options });
-  const responses = await Promise.all(cases.map(({ query, documents }) => model.rerank({ query, documents })));
-  model.dispose();
-  return responses;
-}
-
-/** Returns the largest difference of a logit. */
-function assertRanks(responses, cases, tolerance) {
-  const differences = cases.flatMap(({ logits, tokens }, index) => {
-    const { results, usage } = responses[index];
-    const order = [...logits.keys()].sort((a, b) => logits[b] - logits[a]);
-    assert.deepEqual([results.map((result) => result.index), usage.total_tokens], [order, tokens]);
-    return results.map(({ index, relevance_score: score }) => Math.abs(Math.log(score / (1 - score)) - logits[index]));
-  });
-  assert.ok(Math.max(...differences) < tolerance, String(differences));
-  return Math.max(...differences);
-}
-
 browserTest('tiny cross-encoders agree, with pairs cut alike, in the page and in a worker', async (page) => {
   for (const [name, options] of [
     ['bert-rerank', {}],
@@ -110,7 +81,8 @@ browserTest('tiny cross-encoders agree, with pairs cut alike, in the page and in
 
 browserTest('ms-marco-MiniLM-L6-v2 agrees', async (page, { t }) => {
   const cases = expectedCases('ms-marco');
-  t.diagnostic(`largest difference: ${assertRanks(await page.evaluate(rerank, [MS_MARCO, {}, cases]), cases, 0.01)}`);
+  const responses = await page.evaluate(rerank, [MS_MARCO, { backend: 'auto' }, cases]);
+  t.diagnostic(`largest difference: ${assertRanks(responses, cases, 0.01)}`);
 });
 
 browserTest('a reranker answers fetch, and refuses a wrong request by its field', async (page) => {

@@ -1,5 +1,5 @@
 // Schemas and required calls, on a tiny model with random weights: whatever order there is comes from the mask.
-/* global ask, runtime, commands */
+/* global ask, commands */
 import assert from 'node:assert/strict';
 import fs from 'node:fs';
 import path from 'node:path';
@@ -10,17 +10,15 @@ import { SCHEMAS, assertFits, formatOf, record, toolOf } from '../support/schema
 const TOOLS = [toolOf('tide', SCHEMAS.optional), toolOf('tide_table', SCHEMAS.nested), toolOf('now')];
 
 /** Gives the page `model`, and `ask(fields)`, whose bias makes the model close what it opens sooner than by chance. */
-async function load(page, source = TINY_LLAMA) {
-  await page.evaluate(async (source) => {
-    globalThis.devices ??= (await import('/support/runtime.mjs')).watchDevices();
-    globalThis.runtime ??= await holdfast.createRuntime({ deviceLost: 'recover' });
-    const model = await holdfast.loadLanguageModel(source, { cache: false, runtime });
+async function load(page, source = TINY_LLAMA, backend = 'auto') {
+  await page.evaluate(async ([source, backend]) => {
+    const model = await holdfast.loadLanguageModel(source, { cache: false, backend });
     const ids = await Promise.all(['"', '}', ']', ',', '<|im_end|>'].map((text) => model.tokenize(text)));
     const closing = Object.fromEntries(ids.map(([id]) => [id, 4]));
     const defaults = { messages: [{ role: 'user', content: 'Go' }], max_tokens: 120, seed: 1, logit_bias: closing };
     const ask = (fields, options) => model.chat.completions.create({ ...defaults, ...fields }, options);
     Object.assign(globalThis, { model, ask });
-  }, source);
+  }, [source, backend]);
 }
 
 /** The first choice of each request. They are all made at once. */
@@ -42,6 +40,19 @@ function assertCalls({ message, finish_reason }, tools) {
     assertFits(parameters, call.arguments);
   }
 }
+
+browserTest('a lost device changes nothing in a reply with a schema', async (page) => {
+  await page.evaluate(async () => void (globalThis.devices = (await import('/support/runtime.mjs')).watchDevices()));
+  await load(page, TINY_LLAMA, 'webgpu');
+  const [calm, disturbed, struck] = await page.evaluate(async (response_format) => {
+    const { destroyAt } = await import('/support/model-loss.js');
+    const text = async () => (await ask({ response_format })).choices[0].message.content;
+    const calm = await text();
+    const plan = destroyAt('decode', globalThis.devices);
+    return [calm, await text(), plan.struck];
+  }, formatOf(SCHEMAS.nested));
+  assert.deepEqual([disturbed, struck], [calm, true]);
+});
 
 browserTest('schemas hold', async (page, { t }) => {
   await load(page);
@@ -82,17 +93,6 @@ browserTest('schemas hold', async (page, { t }) => {
     }, formatOf(SCHEMAS.unicode));
     for (const json of whole) assertFits(SCHEMAS.unicode, json);
     assert.deepEqual([streamed, after], [whole, before]);
-  });
-
-  await t.test('a lost device changes nothing in the reply', async () => {
-    const [calm, disturbed, struck] = await page.evaluate(async (response_format) => {
-      const { destroyAt } = await import('/support/model-loss.js');
-      const text = async () => (await ask({ response_format })).choices[0].message.content;
-      const calm = await text();
-      const plan = destroyAt('decode', globalThis.devices);
-      return [calm, await text(), plan.struck];
-    }, formatOf(SCHEMAS.nested));
-    assert.deepEqual([disturbed, struck], [calm, true]);
   });
 
   await t.test('a schema that cannot be enforced is refused by name, and harms no other request', async (t) => {

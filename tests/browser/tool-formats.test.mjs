@@ -3,7 +3,6 @@
 import assert from 'node:assert/strict';
 import fs from 'node:fs';
 import path from 'node:path';
-import { runtimeOn } from '../support/agreement.mjs';
 import { FIXTURES, browserTest } from '../support/browser.mjs';
 import { edited, fixtureFile } from '../support/edited.mjs';
 import { SCHEMAS, assertFits, record, toolOf } from '../support/schemas.mjs';
@@ -65,8 +64,8 @@ function mountOf([template, tags]) {
   });
 }
 
-async function callAll([source, runtime, closing, tools]) {
-  const model = await holdfast.loadLanguageModel(source, { cache: false, runtime });
+async function callAll([source, closing, tools]) {
+  const model = await holdfast.loadLanguageModel(source, { cache: false, backend: 'auto' });
   const ids = await Promise.all([closing, '"', '}', ']', ','].map((text) => model.tokenize(text)));
   // The model closes what it opens sooner than by chance.
   const logit_bias = Object.fromEntries(ids.map(([id], index) => [id, [9, 6, 6, 6, 3][index]]).reverse());
@@ -83,11 +82,11 @@ async function callAll([source, runtime, closing, tools]) {
 }
 
 browserTest('a required call fits its schema in each format', { timeout: 600_000 }, async (page, { mounts, t }) => {
-  const [runtime, tools] = [await runtimeOn(page), PARAMETERS.map((schema) => toolOf('f', schema))];
+  const tools = PARAMETERS.map((schema) => toolOf('f', schema));
   for (const [name, format] of Object.entries(FORMATS)) {
     await t.test(name, async () => {
       mounts[name] = mountOf(format);
-      const found = await page.evaluate(callAll, [`/${name}/`, runtime, format[2], tools]);
+      const found = await page.evaluate(callAll, [`/${name}/`, format[2], tools]);
       for (const [index, choices] of found.entries()) {
         const complete = choices.filter(({ finish_reason }) => finish_reason !== 'length');
         assert.ok(complete.length > 0, JSON.stringify(choices));
@@ -101,7 +100,7 @@ browserTest('a required call fits its schema in each format', { timeout: 600_000
 
   await t.test('a top level that cannot be written argument by argument is refused', async () => {
     const tools = [toolOf('f', { ...optional, minProperties: 2 })];
-    const error = await page.evaluate(callAll, ['/python/', runtime, '"', tools]).catch((error) => error);
+    const error = await page.evaluate(callAll, ['/python/', '"', tools]).catch((error) => error);
     assert.match(error.message, /tools\[0\].function.parameters: expected a schema that can be enforced/);
   });
 });

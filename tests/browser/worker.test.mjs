@@ -1,10 +1,10 @@
 // `worker: true`: the same answers, signals, callbacks and errors as in the page, and the worker's own life.
 /* global ask, load */
 import assert from 'node:assert/strict';
-import { once } from 'node:events';
 import path from 'node:path';
 import { USES_GPU } from '../../scripts/lib/chromium.mjs';
 import { assertAgrees } from '../support/agreement.mjs';
+import { traceTasks } from '../support/tasks.mjs';
 import {
   FIXTURES,
   PACKAGE,
@@ -280,21 +280,6 @@ workerTest('the worker of a model that is dropped ends', async (page) => {
   assert.equal(page.workers().length, 1);
   await Promise.all([assertWorkersEnd(page), page.requestGC()]);
 });
-
-/** The tasks of the page's main thread while `action` runs in it: the milliseconds of CPU and of the clock. */
-async function traceTasks(page, action, argument) {
-  const session = await page.context().newCDPSession(page);
-  const events = [];
-  session.on('Tracing.dataCollected', ({ value }) => events.push(...value));
-  await session.send('Tracing.start', { traceConfig: { includedCategories: ['toplevel', 'blink.user_timing'] } });
-  await page.evaluate(() => void performance.mark('the page'));
-  const result = await page.evaluate(action, argument);
-  await Promise.all([once(session, 'Tracing.tracingComplete'), session.send('Tracing.end')]);
-  const { pid, tid, ts } = events.find(({ name }) => name === 'the page');
-  const tasks = events.filter((event) => event.pid === pid && event.tid === tid && event.ts > ts && event.tdur);
-  const longest = (key) => tasks.reduce((most, task) => Math.max(most, task[key] / 1000), 0);
-  return { result, cpu: longest('tdur'), clock: longest('dur') };
-}
 
 workerTest('the page has no task over 50 ms while SmolLM2 loads and replies', async (page, { t }) => {
   const control = await traceTasks(page, async () => {

@@ -25,7 +25,7 @@ const TYPES = {
 
 browserTest('schemas from libraries', async (page, { t }) => {
   const ask = await page.evaluateHandle(async (source) => {
-    const model = await holdfast.loadLanguageModel(source);
+    const model = await holdfast.loadLanguageModel(source, { backend: 'auto' });
     const ids = await Promise.all(['"', '}', ']', '@', '.', '<|im_end|>'].map((text) => model.tokenize(text)));
     const logit_bias = Object.fromEntries(ids.map(([id]) => [id, 5]));
     const defaults = { messages: [{ role: 'user', content: 'Go' }], max_tokens: 80, seed: 1, n: 3, logit_bias };

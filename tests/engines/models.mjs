@@ -54,7 +54,8 @@ async function integers() {
   const kernels = offerIntegerDots('floats');
   const [expected, rounding] = ['expected', 'rounding'].map((name) => readJson(`${FIXTURES}/gguf/${name}.json`));
   const model = await holdfast.loadLanguageModel(`${server.url}/gguf/mixed.gguf`, OPTIONS);
-  const mean = await assertNear(page, model, expected['mixed.gguf'], rounding.inputs).finally(() => model.dispose());
+  const [cases, error] = [expected, rounding.inputs].map((byFile) => byFile['mixed.gguf']);
+  const mean = await assertNear(page, model, cases, error).finally(() => model.dispose());
   assert.ok(kernels.includes('matvec_integer') && kernels.includes('matmul_integer'), `${[...new Set(kernels)]}`);
   return `mean difference ${mean}`;
 }

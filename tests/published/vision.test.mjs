@@ -1,4 +1,4 @@
-// Real SmolVLM against transformers, on a real GPU.
+// Real SmolVLM against transformers, on a real GPU and on the CPU.
 import { VISION_MODEL } from '../../scripts/lib/project.mjs';
 import { assertAgrees } from '../support/agreement.mjs';
 import { browserTest } from '../support/browser.mjs';
@@ -12,3 +12,8 @@ for (const tier of ['shipping', 'baseline']) {
     );
   });
 }
+
+browserTest('it does on the CPU too', { isolated: true }, async (page, { t }) => {
+  const settings = { options: { cache: false, backend: 'cpu' } };
+  t.diagnostic(`largest difference: ${await assertAgrees(page, `/models/${VISION_MODEL}`, chatsOf('real'), settings)}`);
+});

@@ -4,7 +4,7 @@ import path from 'node:path';
 import { after, test } from 'node:test';
 import { launchChromium } from '../../scripts/lib/chromium.mjs';
 import { MODELS, ROOT } from '../../scripts/lib/project.mjs';
-import { sendBlankPage, serve } from '../../scripts/lib/server.mjs';
+import { ISOLATION, sendBlankPage, serve } from '../../scripts/lib/server.mjs';
 import { hideIntegerDots } from './adapter.js';
 import { FIXTURES, PACKAGE } from './paths.mjs';
 
@@ -78,15 +78,16 @@ export async function openBlank(page, url) {
  * Declares a test: `browserTest(name, [options,] async (page, { url, mounts, problems, t }) => ...)`.
  *
  * The page has an origin of its own, and so empty storage. Its server has /holdfast (dist), /fixtures, /models (real
- * checkpoints), /support and /www. `options.mounts`, or assigning to `mounts`, adds folders and handlers; the other
- * options are node:test's. Whatever is left in `problems` at the end fails the test.
+ * checkpoints), /support and /www. `options.mounts`, or assigning to `mounts`, adds folders and handlers, and
+ * `options.isolated` gives the CPU back end its threads; the other options are node:test's.
+ * Whatever is left in `problems` at the end fails the test.
  */
 export function browserTest(name, ...rest) {
   const body = rest.pop();
-  const { mounts: extraMounts, ...options } = rest[0] ?? {};
+  const { mounts: extraMounts, isolated, ...options } = rest[0] ?? {};
   return test(name, { timeout: 300_000, ...options }, async (t) => {
     const mounts = { ...STANDARD_MOUNTS, ...extraMounts };
-    const server = await serve(mounts);
+    const server = await serve(mounts, { headers: isolated ? ISOLATION : {} });
     t.after(() => server.close());
     const problems = [];
     const page = await watchedPage(problems);

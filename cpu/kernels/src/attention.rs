@@ -48,7 +48,9 @@ impl Plan {
                 let (row, head) = (number / group, kv_head * group + number % group);
                 Query { row, head, keys: seen_keys(&op, row), greatest: f32::MIN, total: 0.0 }
             });
-            attend(&op, kv_head, &mut queries[..count], workspace);
+            for queries in queries[..count].chunk_by_mut(|one, next| origin(&op, one) == origin(&op, next)) {
+                attend(&op, kv_head, queries, workspace.clone());
+            }
         });
     }
 }
@@ -63,6 +65,12 @@ fn seen_keys(op: &Attention, row: usize) -> Range<usize> {
         Mask::Ranges(ranges) => ranges.word(row, 0)..ranges.word(row, 1),
     };
     range.start as usize..range.end as usize
+}
+
+/// Where a query's pages count from. Texts that share a batch count from their own first key, so that their place in it
+/// changes nothing.
+fn origin(op: &Attention, query: &Query) -> usize {
+    if matches!(op.mask, Mask::Ranges(_)) { query.keys.start } else { 0 }
 }
 
 fn attend(op: &Attention, kv_head: usize, queries: &mut [Query], mut workspace: Workspace) {
@@ -81,7 +89,7 @@ fn attend(op: &Attention, kv_head: usize, queries: &mut [Query], mut workspace: 
 
     let (first, last) = (&queries[0], &queries[count - 1]);
     let (seen, row) = (first.keys.start..last.keys.end, first.row);
-    for page in (seen.start / PAGE * PAGE..seen.end).step_by(PAGE) {
+    for page in (seen.start - (seen.start - origin(op, first)) % PAGE..seen.end).step_by(PAGE) {
         let keys = seen.start.max(page)..seen.end.min(page + PAGE);
         let place = match op.mask {
             Mask::Paged { pages, .. } => tables::locate(&pages, tables::row(&pages.rows, row).slot, keys.start as u32),

@@ -74,6 +74,11 @@ export class CpuDevice {
     }
   }
 
+  /** Why it works no more, if so. */
+  get failure(): string | undefined {
+    return this.#queue.failure;
+  }
+
   /** The address of memory that is zero for all that is queued later, or 0. */
   allocate(bytes: number): number {
     const address = (this.#instance?.exports.allocate(bytes) ?? 0) >>> 0;
@@ -95,7 +100,9 @@ export class CpuDevice {
   }
 
   read(address: number, bytes: number): Promise<Uint8Array> {
-    return new Promise((resolve, reject) => this.#queue.add(() => resolve(this.#bytes(address, bytes).slice()), reject));
+    return new Promise((resolve, reject) => {
+      this.#queue.add(() => resolve(this.#bytes(address, bytes).slice()), reject);
+    });
   }
 
   /** The address of a plan, or 0 if there is no room for one. */

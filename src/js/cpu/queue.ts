@@ -6,13 +6,13 @@ const SLICE_MS = 12;
 interface Job {
   /** Does some of the job, until about `deadline` at most, and returns whether it is done. */
   step(deadline: number): boolean;
-  onStop?: (cause: unknown) => void;
+  onStop?: () => void;
 }
 
 export class WorkQueue {
   readonly #jobs: Job[] = [];
   readonly #onStop: () => void;
-  #stopped: { cause: unknown } | undefined;
+  #failure: string | undefined;
   #channel: MessageChannel | undefined;
 
   constructor(onStop: () => void) {
@@ -23,23 +23,28 @@ export class WorkQueue {
     return this.#jobs.length === 0;
   }
 
-  /** Adds a short job, which runs at once if it is alone. `onStop` hears why, if it never runs. */
+  /** Why it has stopped, if it has. */
+  get failure(): string | undefined {
+    return this.#failure;
+  }
+
+  /** Adds a short job, which runs at once if it is alone. `onStop` is called if it never runs. */
   add(action: () => void, onStop?: Job['onStop']): void {
-    if (this.isEmpty && !this.#stopped) return action();
+    if (this.isEmpty && !this.#failure) return action();
     this.addLong(() => (action(), true), onStop);
   }
 
   addLong(step: Job['step'], onStop?: Job['onStop']): void {
-    if (this.#stopped) return onStop?.(this.#stopped.cause);
+    if (this.#failure) return onStop?.();
     if (this.#jobs.push({ step, onStop }) === 1) this.#workSoon();
   }
 
   /** Drops all jobs, and all later ones. A job that throws has the same effect. */
   stop(cause: unknown): void {
-    if (this.#stopped) return;
-    this.#stopped = { cause };
+    if (this.#failure) return;
+    this.#failure = String(cause);
     this.#channel?.port1.close();
-    this.#jobs.splice(0).forEach((job) => job.onStop?.(cause));
+    this.#jobs.splice(0).forEach((job) => job.onStop?.());
     this.#onStop();
   }
 

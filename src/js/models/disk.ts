@@ -25,19 +25,19 @@ const paths = () => nodeModule<Paths>('node:path')!;
 
 /**
  * A folder as a directory handle, or a file with its other shards and its `mmproj`. `undefined` where there is no disk,
- * and for `owner/name`, which is on the hub even if there is such a folder.
+ * and for `owner/name`, which is on the hub even if there is such a folder. A bare name is a path if it exists.
  */
 export function openPath(text: string): object | undefined {
   if (!nodeModule('node:fs') || globalThis.location) return undefined;
-  if (!PATH_START.test(text) && (text.split('/').length === 2 || !fs().existsSync(text))) return undefined;
+  if (!PATH_START.test(text) && (/[/:]/.test(text) || !fs().existsSync(text))) return undefined;
   const home = (): string => nodeModule<{ homedir(): string }>('node:os')!.homedir();
   const fromUrl = nodeModule<{ fileURLToPath(url: string): string }>('node:url')!.fileURLToPath;
   const path = paths().resolve(/^file:/i.test(text) ? fromUrl(text) : text.replace(/^~(?=[\\/])/, home));
   if (!fs().existsSync(path)) throw new Error(`expected a file or a folder, found nothing at ${path}`);
   if (fs().statSync(path).isDirectory()) return folderAt(path);
   const [folder, own] = [paths().dirname(path), paths().basename(path)];
-  const belongs = (name: string): boolean =>
-    name.replace(SHARD_END, '-') === own.replace(SHARD_END, '-') || (/\.gguf$/i.test(own) && /mmproj.*\.gguf$/i.test(name));
+  const isShard = (name: string): boolean => name.replace(SHARD_END, '-') === own.replace(SHARD_END, '-');
+  const belongs = (name: string): boolean => isShard(name) || (/\.gguf$/i.test(own) && /mmproj.*\.gguf$/i.test(name));
   return fs().readdirSync(folder).filter(belongs).map((name) => fileAt(paths().resolve(folder, name)));
 }
 

@@ -66,6 +66,7 @@ export async function decodePicture(image: StillPicture): Promise<Pixels> {
     const { width, height, data } = image;
     return { width, height, rgba: new Uint8Array(data.buffer, data.byteOffset, data.length) };
   }
+  if (!('createImageBitmap' in globalThis)) throw new Error('this host has no image decoder, which browsers have');
   const bitmap = await createImageBitmap(image);
   try {
     return await decodePicture(bitmap);
