@@ -1,6 +1,6 @@
 // Times what apps do beyond one plain reply, on Holdfast alone.
 import { delayReadbacks, restrictAdapters } from './handicap.js';
-import { WORDS, checkpointOf, load, median } from './runtimes.js';
+import { WORDS, backendOf, checkpointOf, load, median } from './runtimes.js';
 
 const REPLY_TOKENS = 128;
 
@@ -127,7 +127,7 @@ export async function measure(job) {
   const { loadLanguageModel } = await load('/holdfast/index.js');
   const { source, quantize } = checkpointOf(job);
   const common = { quantize, cache: job.cache };
-  const loadModel = (options) => loadLanguageModel(source, { ...common, ...options });
+  const loadModel = (options) => loadLanguageModel(source, { ...common, backend: backendOf(job), ...options });
   const model = await loadModel({ speculate: false });
   const figures = {};
   for (const name of job.workloads) Object.assign(figures, await WORKLOADS[name]({ ...job, model, loadModel }));

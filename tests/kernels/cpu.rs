@@ -13,14 +13,15 @@ use wasm_bindgen_test::wasm_bindgen_test;
 use crate::bench::{BASELINE, Bench};
 use crate::packed::random_blocks;
 
-/// Sizes on both sides of a tile's 64 rows, of a panel, and of the rows from which weights are widened ahead.
+/// Sizes on both sides of a tile's rows, of a panel, and of the rows from which weights are widened ahead.
 #[wasm_bindgen_test]
 async fn random_layers_agree_and_give_a_row_the_same_bits_on_any_threads_and_in_any_company() {
     let mut last_rows = Vec::new();
     for threads in [1, 2, 5] {
         let (mut bench, mut bits) = (Bench::on_cpu(true, threads).await, Vec::new());
         for case in 0..24 {
-            let (rows, outputs, gated) = (bench.random.u32(1..140), bench.random.u32(2..150), bench.random.bool());
+            let (rows, outputs, gated) =
+                (bench.random.u32(1..[70, 140, 300][case % 3]), bench.random.u32(2..150), bench.random.bool());
             let stored = outputs << u32::from(gated);
             let weight = match [WeightFormat::Bf16, WeightFormat::F16, WeightFormat::F32].get(case % 4) {
                 Some(&format) => {
@@ -99,6 +100,21 @@ async fn memory_is_zero_when_it_is_used_again_and_runs_out_with_an_error() {
     assert_eq!(codes, [None, None, None, Some(Code::OutOfMemory)]);
     drop(all);
     assert_eq!(bench.runtime.ledger().bytes(), 0);
+    bench.finish();
+}
+
+/// JavaScript takes such an address for a negative number.
+#[wasm_bindgen_test]
+async fn operands_past_2_gib_agree() {
+    let mut bench = Bench::on_cpu(true, 2).await;
+    let _below = [(); 2].map(|()| bench.runtime.zeros(&[1 << 28], DType::F32, "a test").unwrap());
+    // These are too large for what the first two have left free.
+    let (weight, x) = (random_blocks(&mut bench, BlockType::Q8_0, [300, 256]).await, bench.input(70, 256, DType::F32));
+    assert!(weight.parts[0].tensor.cpu_buffer().unwrap().address(0, 0).unwrap() > 1 << 31);
+    let scales = bench.dense(&vec![vec![1.0 / 1024.0; 300]], DType::F32);
+    let (linear, result) = (Linear { scales: Some(scales), ..Linear::new(&weight) }, bench.output(70, 300, DType::F32));
+    let record = |program: &mut Program| program.linear(&x, &linear, Output::Into(&result.view));
+    bench.check("a layer", &[BASELINE], &[(&result, 2e-5)], record).await;
     bench.finish();
 }
 

@@ -1,4 +1,4 @@
-// Each published shape against transformers, on a real GPU. HOLDFAST_SHAPES names the folder that
+// Each published shape against transformers, on a real GPU and on the CPU. HOLDFAST_SHAPES names the folder that
 // scripts/fixtures/published_models.py wrote.
 import assert from 'node:assert/strict';
 import fs from 'node:fs';
@@ -54,6 +54,26 @@ for (const tier of ['shipping', 'baseline']) {
     assert.ok((await kernels.jsonValue()).includes('matmul_integer'), 'expected a GPU with integer dot products');
   });
 }
+
+browserTest('on the CPU', { mounts: { shapes: FOLDER }, isolated: true, timeout: 3_600_000 }, async (page, { t }) => {
+  const options = { backend: 'cpu', cache: false };
+  for (const { kind, source, cases, roundingError } of names.map((name) => readJson(path.join(FOLDER, name)))) {
+    await t.test(source, async (t) => {
+      const url = `/shapes/${source}`;
+      if (kind === 'embedding') {
+        const response = await page.evaluate(embed, [url, options, cases.map(({ ids }) => ids)]);
+        t.diagnostic(`lowest cosine: ${assertEmbeds(response, cases)}`);
+      } else if (roundingError) {
+        const model = await page.evaluateHandle((call) => holdfast.loadLanguageModel(...call), [url, options]);
+        t.diagnostic(`${await assertNear(page, model, cases, roundingError)} against ${roundingError}`);
+        await model.evaluate((model) => model.dispose());
+      } else {
+        const asked = kind === 'vision' ? withMessages(cases) : cases;
+        t.diagnostic(`largest difference: ${await assertAgrees(page, url, asked, { options })}`);
+      }
+    });
+  }
+});
 
 const hybrids = names.filter((name) => /^(qwen3\.5-0\.8b|gemma-4-e2b|lfm\d-[\d.]+b)\.expected/.test(name));
 browserTest('no history shows in a reply', { mounts: { shapes: FOLDER }, timeout: 1_800_000 }, async (page, { t }) => {

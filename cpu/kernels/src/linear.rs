@@ -14,6 +14,8 @@ use crate::{for_packing, simd, with_float};
 
 /// The most inputs of a tile, and its outputs with that many. It has more with fewer.
 const TILE: usize = 64;
+/// Where weights are widened ahead, a tile has more inputs to share that work.
+const PANEL_INPUTS: usize = 260;
 /// The floats of widened weights that stay in a core's own cache.
 const PANEL_FLOATS: usize = 32 << 10;
 
@@ -206,15 +208,16 @@ impl Plan {
 
     fn multiply(&mut self, product: Product, gated: bool, epilogue: Epilogue) {
         let (rows, halves) = (product.inputs.rows as usize, 1 + usize::from(gated));
-        let (outputs, row_tiles) = (product.part.rows as usize / halves, rows.div_ceil(TILE));
+        let tile_rows = if matches!(product.method, Method::Panels) { PANEL_INPUTS } else { TILE };
+        let (outputs, row_tiles) = (product.part.rows as usize / halves, rows.div_ceil(tile_rows));
         // Loading a weight from memory takes about as long as three multiplications.
-        let work = 16 * halves * product.cols * (rows.min(TILE) + 2);
+        let work = 16 * halves * product.cols * (rows.min(tile_rows) + 2);
         let width = 16 * self.share(outputs.div_ceil(16) * row_tiles, work).min(outputs.div_ceil(16));
         let tile_outputs = (TILE * TILE / rows).clamp(TILE, 16 * TILE) & !15;
-        let (sums, panel) = (rows.min(TILE) * (tile_outputs + 8), product.panel_floats());
+        let (sums, panel) = (rows.min(tile_rows) * (tile_outputs + 8), product.panel_floats());
         self.stage(outputs.div_ceil(width) * row_tiles, &[sums, sums, panel], move |task, mut workspace| {
-            let (first_row, first) = (task % row_tiles * TILE, task / row_tiles * width);
-            let (rows, end) = (first_row..rows.min(first_row + TILE), outputs.min(first + width));
+            let (first_row, first) = (task % row_tiles * tile_rows, task / row_tiles * width);
+            let (rows, end) = (first_row..rows.min(first_row + tile_rows), outputs.min(first + width));
             let [sums, up_sums] =
                 [(); 2].map(|()| Block { rows: rows.len(), ..Block::of(workspace.take(sums), tile_outputs + 8) });
             let panel = workspace.take(panel);

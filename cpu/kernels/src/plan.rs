@@ -10,7 +10,7 @@ use crate::memory::{Address, Workspace};
 
 /// The multiplications of a task: at least as many as make sharing it worth the threads' while, and at most as many as
 /// take about a millisecond, since the page gets its turns between tasks.
-const TASK_WORK: Range<usize> = 16_000..4_000_000;
+const TASK_WORK: Range<usize> = 16_000..16_000_000;
 /// With a few tasks for each thread, a slow thread holds up little.
 const TASKS_A_THREAD: usize = 3;
 
