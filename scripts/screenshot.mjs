@@ -21,7 +21,7 @@ const browser = await launchChromium();
 try {
   const page = await browser.context.newPage();
   page.setDefaultTimeout(900_000);
-  await page.setViewportSize({ width: 1000, height: 620 });
+  await page.setViewportSize({ width: 1000, height: 680 });
   await page.route('**/generation_config.json', (route) => route.fulfill({ json: { temperature: 0 } }));
   await page.goto(server.url);
   await page.getByLabel('Message').fill(QUESTION);

@@ -120,7 +120,7 @@ impl Encoder {
                 source: self.tensor(&op.source) + op.rows.offset,
                 stored: match op.rows.stored {
                     StoredType::Dense(dtype) => wire::Stored::Dense(element(dtype)),
-                    StoredType::Blocks(blocks) => wire::Stored::Blocks(blocks),
+                    StoredType::Blocks(_) => wire::Stored::Blocks,
                     StoredType::Fp8 => wire::Stored::Fp8,
                     StoredType::Fp8Scales(run) => wire::Stored::Fp8Scales(run),
                     StoredType::Other(_) => return None,

@@ -8,8 +8,8 @@ import { temporaryFolder } from '../support/folders.mjs';
 const SOURCE = `
 import { loadLanguageModel } from 'holdfast';
 
-async function chat(source = '', system = '', question = '', maxTokens = 1, worker = false) {
-  const model = await loadLanguageModel(source, { worker });
+async function chat(source = '', system = '', question = '', maxTokens = 1, worker = false, onCpu = false) {
+  const model = await loadLanguageModel(source, { worker, backend: onCpu ? 'cpu' : 'webgpu' });
   const stream = await model.chat.completions.create({
     messages: [{ role: 'system', content: system }, { role: 'user', content: question }],
     max_tokens: maxTokens,
@@ -48,8 +48,8 @@ export function installApp(t, specifier, env = {}) {
 }
 
 /**
- * Checks that the app at `address` answers as transformers does, in its page and in a worker. Returns the URLs that
- * it asked for.
+ * Checks that the app at `address` answers as transformers does, in its page and in a worker, on each back end.
+ * Returns the URLs that it asked for.
  */
 export async function assertChats(page, address, source = `${TINY_LLAMA}/`) {
   const { messages, tokens, text } = expectedCases('llama').find((entry) => entry.name === 'chat');
@@ -57,10 +57,10 @@ export async function assertChats(page, address, source = `${TINY_LLAMA}/`) {
   page.on('request', (request) => requested.push(request.url()));
   await page.goto(address);
   await page.waitForFunction(() => globalThis.chat);
-  for (const worker of [false, true]) {
-    const request = [source, ...messages.map((message) => message.content), tokens.length, worker];
+  for (const [worker, onCpu] of [[false, false], [true, false], [false, true], [true, true]]) {
+    const request = [source, ...messages.map((message) => message.content), tokens.length, worker, onCpu];
     const found = await page.evaluate((request) => globalThis.chat(...request), request);
-    assert.deepEqual({ worker, found }, { worker, found: [text, true] });
+    assert.deepEqual({ worker, onCpu, found }, { worker, onCpu, found: [text, true] });
   }
   return requested;
 }

@@ -20,7 +20,7 @@ assert.ok(tarball, 'expected HOLDFAST_TARBALL to name the packed package');
 function assertUsesFiles(requested) {
   assert.deepEqual(requested.filter((url) => url.includes('/embedded-')), []);
   // Each of the app's two models indexes its vocabulary in a worker from a blob. A third would be the embedded one.
-  assert.equal(requested.filter((url) => url.startsWith('blob:')).length, 2);
+  assert.equal(requested.filter((url) => url.startsWith('blob:')).length, 4);
 }
 
 /** An app for Vite, which has the model among its public files and answers for a missing file with its page. */

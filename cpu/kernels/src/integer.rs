@@ -11,7 +11,7 @@ use holdfast_cpu_protocol::{Levels, Packing, Scales};
 use crate::dense::Block;
 use crate::memory::Address;
 use crate::packed::{PACKINGS, Quads, Reader};
-use crate::simd::{ZERO, greatest, madd, to_integers, total};
+use crate::simd::{ZERO, eight, greatest, madd, to_integers, total};
 use crate::words;
 
 /// A rounded block begins with four floats: its scale, the sums of its integers in each half, and their sum.
@@ -124,12 +124,6 @@ fn terms<const P: usize>(reader: &Reader<P>, block: usize, masks: [v128; 2], mut
     };
     each(Term { weights: eight(widened), scales, half: 0 });
     each(Term { weights: eight(|at| widened(8 + at)), scales, half: 1 });
-}
-
-/// Unlike `from_fn`, this is sure to leave each index a constant.
-#[inline(always)]
-fn eight(each: impl Fn(usize) -> v128) -> [v128; 8] {
-    [each(0), each(1), each(2), each(3), each(4), each(5), each(6), each(7)]
 }
 
 impl<const P: usize> Term<P> {

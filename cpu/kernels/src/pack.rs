@@ -5,10 +5,10 @@ use core::arch::wasm32::*;
 use holdfast_cpu_protocol::{BlockType, Format, Pack, Packing, Stored};
 
 use crate::memory::Address;
-use crate::packed::Layout;
+use crate::packed::{Layout, PACKINGS, Reader};
 use crate::plan::Plan;
 use crate::simd::{self, ZERO, madd};
-use crate::view;
+use crate::{for_packing, view};
 
 /// 32 weights on their way to a packed row.
 #[derive(Default)]
@@ -22,25 +22,28 @@ struct Unpacked {
 impl Plan {
     pub fn pack(&mut self, op: Pack) {
         let Format::Packed(packing) = op.target.format else { unreachable!() };
-        let (cols, blocks, layout) = (op.cols as usize, op.cols as usize / 32, Layout::of(packing));
-        let work = cols * if matches!(op.stored, Stored::Dense(_)) { 128 } else { 32 };
-        self.each(op.count as usize, work, &[], move |index, _| {
-            let row = op.first_row as usize + index;
-            let quad = layout.quads(&op.target, cols, row / 4).at;
-            for block in 0..blocks {
-                let unit = quad + block / layout.blocks * layout.unit_bytes();
-                write_block(
-                    &read_block(&op, packing, index * blocks + block),
-                    layout,
-                    unit,
-                    [row % 4, block % layout.blocks],
-                );
-            }
-        });
+        let work = op.cols as usize * if matches!(op.stored, Stored::Dense(_)) { 128 } else { 32 };
+        let pack_row = for_packing!(packing, pack_row);
+        self.each(op.count as usize, work, &[], move |index, _| pack_row(&op, index));
+    }
+}
+
+/// Packs the stored row with this index.
+fn pack_row<const P: usize>(op: &Pack, index: usize) {
+    let (layout, row, blocks) = (Reader::<P>::LAYOUT, op.first_row as usize + index, op.cols as usize / 32);
+    let quad = layout.quads(&op.target, op.cols as usize, row / 4).at;
+    for block in 0..blocks {
+        let unpacked = match BlockType::ALL.get(P) {
+            Some(&kind) => from_gguf(kind, op.source.into(), index * blocks + block),
+            None => read_block(op, PACKINGS[P], index * blocks + block),
+        };
+        let unit = quad + block / layout.blocks * layout.unit_bytes();
+        write_block(&unpacked, layout, unit, [row % 4, block % layout.blocks]);
     }
 }
 
 /// The codes and the scales of FP8 come apart, so each leaves what the other has written.
+#[inline(always)]
 fn write_block(block: &Unpacked, layout: Layout, unit: Address, [row, index]: [usize; 2]) {
     let set = |field: Address, bytes: usize, bits: u32| match bytes {
         4 => (field + 4 * row).store((field + 4 * row).load::<u32>() | bits),
@@ -48,18 +51,17 @@ fn write_block(block: &Unpacked, layout: Layout, unit: Address, [row, index]: [u
         _ => {}
     };
     let start = unit + layout.block_at(index);
-    for (width, from) in [(layout.low, 0), (layout.high, layout.low)].into_iter().filter(|&(width, _)| width > 0) {
-        let mask = ((1 << width) - 1) * 0x0101_0101;
-        for (word, runs) in block.codes.chunks(8 / width as usize).enumerate() {
-            let bits = runs.iter().rev().fold(0, |bits, codes| bits << width | (codes >> from & mask));
-            set(start + 16 * (from as usize + word), 4, bits);
-        }
+    for word in 0..layout.low + layout.high {
+        let (width, from) = if word < layout.low { (layout.low, 0) } else { (layout.high, layout.low) };
+        let (mask, runs) = (((1 << width) - 1) * 0x0101_0101, 8 / width);
+        let field = |run: u32| (block.codes[((word - from) * runs + run) as usize] >> from & mask) << (run * width);
+        set(start + 16 * word as usize, 4, (0..runs).map(field).sum());
     }
     set(start + layout.scales_at(), layout.scales, block.scales);
     set(unit, layout.shared, if layout.scales == 0 { block.scales } else { block.group });
 }
 
-/// Block `index` of all stored rows.
+/// Block `index` of stored rows of floats.
 fn read_block(op: &Pack, packing: Packing, index: usize) -> Unpacked {
     let source = Address::from(op.source);
     match op.stored {
@@ -68,10 +70,7 @@ fn read_block(op: &Pack, packing: Packing, index: usize) -> Unpacked {
             view::read(element, source + 32 * index * element.bytes(), &mut values);
             quantise(&values, packing.bits)
         }
-        Stored::Blocks(kind) => {
-            let each = kind.weights() as usize / 32;
-            from_gguf(kind, source + index / each * kind.bytes() as usize, index % each)
-        }
+        Stored::Blocks => unreachable!(),
         Stored::Fp8 => Unpacked { codes: (source + 32 * index).load(), ..Unpacked::default() },
         Stored::Fp8Scales(run) => {
             Unpacked { scales: (source + index / (run as usize / 32) * 4).load(), ..Unpacked::default() }
@@ -111,8 +110,11 @@ fn quantise(values: &[f32; 32], bits: u32) -> Unpacked {
     Unpacked { codes, scales: best.1.to_bits() >> 16, group: 0 }
 }
 
-/// Block `sub` of the stored unit at `at`. [`BlockType::decode`] spells out where each type keeps what.
-fn from_gguf(kind: BlockType, at: Address, sub: usize) -> Unpacked {
+/// Block `index` of stored rows of `kind`. [`BlockType::decode`] spells out where each type keeps what.
+#[inline(always)]
+fn from_gguf(kind: BlockType, source: Address, index: usize) -> Unpacked {
+    let each = kind.weights() as usize / 32;
+    let (at, sub) = (source + index / each * kind.bytes() as usize, index % each);
     let byte = |offset: usize| u32::from((at + offset).load::<u8>());
     let half = |offset: usize| u32::from((at + offset).load::<u16>());
     let word = |offset: usize| (at + offset).load::<u32>();
@@ -125,21 +127,26 @@ fn from_gguf(kind: BlockType, at: Address, sub: usize) -> Unpacked {
     let five_bits = |offset: usize, run: usize| nibbles(offset + 4, run) | spread(word(offset) >> (4 * run), 1) << 4;
     let two_bits = |offset: usize, run: usize| field(offset + sub / 4 * 32 + 4 * run, sub % 4 * 2, 2);
     let of_k = |offset: usize, run: usize| field(offset + sub / 2 * 32 + 4 * run, sub % 2 * 4, 4);
-    let codes = std::array::from_fn(|run| match kind {
-        BlockType::Q1_0 => spread(word(2 + 4 * sub) >> (4 * run), 1),
-        BlockType::Q2_0 => spread(byte(2 + 8 * sub + run), 2),
-        BlockType::Q8_0 => word(2 + 4 * run) ^ 0x8080_8080,
-        BlockType::Q4_0 | BlockType::Iq4Nl => nibbles(2, run),
-        BlockType::Q4_1 => nibbles(4, run),
-        BlockType::Q5_0 => five_bits(2, run),
-        BlockType::Q5_1 => five_bits(4, run),
-        BlockType::Iq4Xs => nibbles(8 + 16 * sub, run),
-        BlockType::Q2K => two_bits(16, run),
-        BlockType::Q3K => two_bits(32, run) | field(4 * run, sub, 1) << 2,
-        BlockType::Q4K => of_k(16, run),
-        BlockType::Q5K => of_k(48, run) | field(16 + 4 * run, sub, 1) << 4,
-        BlockType::Q6K => field(sub / 4 * 64 + sub % 2 * 32 + 4 * run, sub / 2 % 2 * 4, 4) | two_bits(128, run) << 4,
-    });
+    let codes = simd::eight(
+        #[inline(always)]
+        |run| match kind {
+            BlockType::Q1_0 => spread(word(2 + 4 * sub) >> (4 * run), 1),
+            BlockType::Q2_0 => spread(byte(2 + 8 * sub + run), 2),
+            BlockType::Q8_0 => word(2 + 4 * run) ^ 0x8080_8080,
+            BlockType::Q4_0 | BlockType::Iq4Nl => nibbles(2, run),
+            BlockType::Q4_1 => nibbles(4, run),
+            BlockType::Q5_0 => five_bits(2, run),
+            BlockType::Q5_1 => five_bits(4, run),
+            BlockType::Iq4Xs => nibbles(8 + 16 * sub, run),
+            BlockType::Q2K => two_bits(16, run),
+            BlockType::Q3K => two_bits(32, run) | field(4 * run, sub, 1) << 2,
+            BlockType::Q4K => of_k(16, run),
+            BlockType::Q5K => of_k(48, run) | field(16 + 4 * run, sub, 1) << 4,
+            BlockType::Q6K => {
+                field(sub / 4 * 64 + sub % 2 * 32 + 4 * run, sub / 2 % 2 * 4, 4) | two_bits(128, run) << 4
+            }
+        },
+    );
     // Signed scales count from 128 here, and those of six bits from 32 in the file.
     let (scales, group) = match kind {
         BlockType::Q4_1 | BlockType::Q5_1 => (word(0), 0),

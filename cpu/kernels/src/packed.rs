@@ -21,7 +21,7 @@ use crate::simd::{ZERO, lanes, madd};
 use crate::view::Float;
 use crate::{floats, words};
 
-/// Kernels take an index of this list as a constant.
+/// Kernels take an index of this list as a constant. It begins with the packings of [`BlockType::ALL`].
 pub const PACKINGS: [Packing; 18] = {
     let mut all = [Packing::FP8; 18];
     (all[14], all[15], all[16]) = (Packing::Q4, Packing::Q6, Packing::Q8);

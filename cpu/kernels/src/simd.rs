@@ -64,6 +64,12 @@ pub fn to_integers(whole: v128) -> v128 {
     i32x4_sub(f32x4_add(whole, rounder), rounder)
 }
 
+/// Unlike `from_fn`, this is sure to leave each index a constant.
+#[inline(always)]
+pub fn eight<T>(each: impl Fn(usize) -> T) -> [T; 8] {
+    [each(0), each(1), each(2), each(3), each(4), each(5), each(6), each(7)]
+}
+
 /// The greatest lane.
 pub fn greatest(vector: v128) -> f32 {
     let halves = f32x4_pmax(vector, i32x4_shuffle::<2, 3, 0, 1>(vector, vector));

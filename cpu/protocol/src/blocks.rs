@@ -1,13 +1,12 @@
 //! GGUF's quantised tensor types, as files store them.
 
 use half::f16;
-use serde::{Deserialize, Serialize};
 
 /// The sixteen values of IQ4_NL and IQ4_XS, which lie closer together near zero.
 pub const IQ4_LEVELS: [i8; 16] = [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113];
 
 /// A type that stores each run of a row's weights as one block of integers and scales.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum BlockType {
     Q1_0,
     Q2_0,

@@ -3,7 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Activation, BlockType, DeltaShape, HeadShape, Packing, Pairing, Pairwise, Pooling, QueryScaling};
+use crate::{Activation, DeltaShape, HeadShape, Packing, Pairing, Pairwise, Pooling, QueryScaling};
 
 #[derive(Serialize, Deserialize)]
 pub struct Program {
@@ -224,7 +224,8 @@ pub struct Pack {
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub enum Stored {
     Dense(Element),
-    Blocks(BlockType),
+    /// Those that the target's packing keeps.
+    Blocks,
     Fp8,
     Fp8Scales(u32),
 }
