@@ -161,7 +161,7 @@ for (const withEvent of [true, false]) {
     async (page, hub) => {
       const expected = await loadIn(page, MODEL, UNCACHED);
       await page.evaluate((withEvent) => {
-        globalThis.stallMs = 3000;
+        globalThis.silenceMs = 3000;
         const { postMessage } = Worker.prototype;
         Worker.prototype.postMessage = function (...message) {
           Worker.prototype.postMessage = postMessage;

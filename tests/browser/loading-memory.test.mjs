@@ -7,6 +7,8 @@ import { MODEL } from '../support/hub.mjs';
 import { hubTest, until } from '../support/loading.mjs';
 
 const MAX_BYTES = 256e6;
+/** 538 MB, which takes requests of 45. */
+const longModel = () => generatedLlama({ layers: 64 });
 
 /** The most that the page's heap, its array buffers (garbage included) and wasm memory take while `work` runs. */
 async function peakBytes(page, work) {
@@ -41,6 +43,21 @@ for (const layers of [32, 320]) {
   });
 }
 
+hubTest('so does a load from the cache in a page that may start no worker', longModel, async (page, hub, { t }) => {
+  await page.evaluate(async (model) => {
+    globalThis.summing = false;
+    await holdfast.downloadModel(model, { hub: globalThis.hub });
+    const policy = { httpEquiv: 'Content-Security-Policy', content: "worker-src 'none'" };
+    document.head.append(Object.assign(document.createElement('meta'), policy));
+  }, MODEL);
+  hub.reset();
+  await page.requestGC();
+  const peak = await peakBytes(page, page.evaluate(async (model) => void (await load(model)), MODEL));
+  t.diagnostic(`${Math.round(peak / 1e6)} MB`);
+  assert.deepEqual([peak < MAX_BYTES, hub.requests], [true, []], `${peak} bytes`);
+  await page.evaluate((model) => holdfast.deleteCachedModel(model), MODEL);
+});
+
 /** Starts a load whose requests are long, with a page that is busy for `busyMs` at each report of progress. */
 function startLongLoad(page, busyMs) {
   return page.evaluate(([model, busyMs]) => {
@@ -50,8 +67,6 @@ function startLongLoad(page, busyMs) {
     load(model, { cache: false, onProgress }).catch(() => {});
   }, [MODEL, busyMs]);
 }
-
-const longModel = () => generatedLlama({ layers: 64 });
 
 hubTest('a page that is slower than the network reads one long response at a time', longModel, async (page, hub) => {
   await startLongLoad(page, 100);

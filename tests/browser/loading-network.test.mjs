@@ -31,6 +31,7 @@ hubTest('a cut at 95% costs little, whatever stops the load', large, async (page
   const expected = await reference(page, hub);
   const bytes = 0.95 * sizeOf(hub);
   const stored = async () => (await page.evaluate(() => holdfast.listCachedModels()))[0]?.bytes ?? 0;
+  const writesBehind = () => until(async () => (await stored()) > bytes - 10e6, 'the writes behind the download');
   const startAndStall = async (tab) => {
     hub.limit = { bytes, then: stall };
     await tab.evaluate((model) => {
@@ -43,7 +44,9 @@ hubTest('a cut at 95% costs little, whatever stops the load', large, async (page
   };
   const stops = {
     async 'an outage'() {
-      hub.limit = { bytes, then: drop };
+      // A browser throws away what a page has yet to read of a broken response, which on a busy machine is much.
+      let written;
+      hub.limit = { bytes, then: (response) => (written ??= writesBehind()).then(() => drop(response)) };
       await assertRefused(page, MODEL, {}, 'network', /model\.safetensors: .* \(8 attempts\)/);
     },
     async 'an abort'() {
@@ -55,7 +58,7 @@ hubTest('a cut at 95% costs little, whatever stops the load', large, async (page
     async 'a closed tab'() {
       const tab = await newTab();
       await startAndStall(tab);
-      await until(async () => (await stored()) > bytes - 10e6, 'the writes behind the download');
+      await writesBehind();
       await tab.close();
     },
   };

@@ -15,10 +15,11 @@ async function defineHelpers(hub) {
   const scope = /** @type {any} */ (globalThis);
   const { setTimeout } = scope;
   const { writeBuffer } = GPUQueue.prototype;
-  const state = { pauses: [], warnings: [], realTime: false, stallMs: 20_000, summing: true };
+  const state = { pauses: [], warnings: [], realTime: false, stallMs: 20_000, silenceMs: 120_000, summing: true };
   let sum = 0;
   scope.setTimeout = (callback, delay = 0) => {
     if (delay === 20_000) return setTimeout(callback, scope.stallMs);
+    if (delay === 120_000) return setTimeout(callback, scope.silenceMs);
     if (delay <= 250 || scope.realTime) return setTimeout(callback, delay);
     scope.pauses.push(delay);
     return setTimeout(callback, delay / 20);

@@ -20,8 +20,11 @@ use crate::base::package::EndOnTrap;
 const WORKER_BYTES: u32 = 1 << 20;
 /// Bytes are summed through a window of wasm memory that stays in the processor's cache.
 const WINDOW_BYTES: u32 = 128 << 10;
-/// No event tells of a worker that the browser ends. One that is silent for this long counts as dead.
-const SILENCE_MS: f64 = 20_000.0;
+/// No event tells of a worker that the browser ends. One that is silent for this long counts as dead. A living
+/// one can be silent for tens of seconds, while a busy disk catches up with gigabytes of earlier writes.
+const SILENCE_MS: f64 = 120_000.0;
+/// More are never in use at once. A page that reads without workers gets a new buffer with each piece.
+const MAX_SPARE_BUFFERS: usize = 8;
 
 thread_local! {
     /// Set when a worker died, or did not start, as under a strict Content Security Policy.
@@ -44,7 +47,7 @@ impl Disk {
     /// Takes back the memory behind a view that is no longer read.
     pub fn recycle(&self, bytes: &Uint8Array) {
         let buffer = bytes.buffer();
-        if buffer.byte_length() == MAX_PIECE_BYTES {
+        if buffer.byte_length() == MAX_PIECE_BYTES && self.buffers.borrow().len() < MAX_SPARE_BUFFERS {
             self.buffers.borrow_mut().push(Uint8Array::new(&buffer));
         } else {
             bytes::free(bytes);
