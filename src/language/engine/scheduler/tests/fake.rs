@@ -26,6 +26,8 @@ pub struct Device {
     pub memory: Option<u64>,
     /// The next report or prefill fails with this.
     pub failure: Option<Code>,
+    /// Set when that was a loss.
+    pub is_lost: bool,
     /// The rows of each prefill, or of each step as a negative number.
     pub work: Vec<i32>,
     pub pool_bytes: u64,
@@ -65,7 +67,9 @@ impl FakeStepper {
 
     async fn wait(&self) -> Result<()> {
         pause().await;
-        self.device.borrow_mut().failure.take().map_or(Ok(()), |code| Err(Error::new(code, "on purpose")))
+        let mut device = self.device.borrow_mut();
+        device.is_lost |= device.failure == Some(Code::DeviceLost);
+        device.failure.take().map_or(Ok(()), |code| Err(Error::new(code, "on purpose")))
     }
 
     fn token(&self, row: Row) -> u32 {

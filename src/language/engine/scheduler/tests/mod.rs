@@ -108,7 +108,10 @@ impl Rig {
             let mut scheduler = load();
             loop {
                 queue.wait_for_job().await;
-                let was_lost = scheduler.serve(&queue).await.is_err();
+                let outcome = scheduler.serve(&queue).await;
+                // A loss that leaves no job unfinished is no failure.
+                let was_lost = std::mem::take(&mut device.borrow_mut().is_lost);
+                assert!(was_lost || outcome.is_ok());
                 assert!(scheduler.running.is_empty() && scheduler.unread.is_empty());
                 if was_lost {
                     scheduler = load();
