@@ -93,6 +93,17 @@ for (const isolated of [false, true]) {
       const counts = [workers.size];
       model.dispose();
       await failure(() => load({ memoryBudget: 1 }));
+      // This load is aborted while its device starts.
+      const [{ CpuDevice }, controller] = [await import('/holdfast/cpu/device.js'), new AbortController()];
+      const { start } = CpuDevice;
+      let started;
+      CpuDevice.start = () => (started = new Promise((resolve) => setTimeout(resolve)).then(() => {
+        controller.abort();
+        return start();
+      }));
+      await failure(() => load({ signal: controller.signal }));
+      await started;
+      CpuDevice.start = start;
       return [...counts, workers.size];
     });
     assert.deepEqual(counts, [isolated ? 3 : 0, 0]);

@@ -11,6 +11,9 @@ const PACKED = '/fixtures/gguf/mixed.gguf';
 const CASES = readJson(path.join(FIXTURES, 'gguf/expected.json'))['mixed.gguf'];
 const ROUNDING = readJson(path.join(FIXTURES, 'gguf/rounding.json'));
 
+/** The probe grows until it outlasts an empty one, which on a busy software adapter can take minutes. */
+const PATIENT = { timeout: 900_000 };
+
 /** Gives the page the names of its `kernels` and its `devices`, which claim to be hardware. */
 function start(page, slow) {
   return page.evaluate(async (slow) => {
@@ -25,7 +28,7 @@ async function takeKernels(page) {
   return ['probe', 'matvec', 'matmul', 'matvec_integer', 'matmul_integer'].filter((name) => names.has(name));
 }
 
-browserTest('where integers are faster they are used, also after a device loss', async (page, { t }) => {
+browserTest('where integers are faster they are used, also after a device loss', PATIENT, async (page, { t }) => {
   await start(page, 'floats');
   const model = await page.evaluateHandle((source) => holdfast.loadLanguageModel(source), PACKED);
   const used = await takeKernels(page);
@@ -45,7 +48,7 @@ browserTest('where integers are faster they are used, also after a device loss',
   assert.deepEqual(await takeKernels(page), used.slice(1));
 });
 
-browserTest('they are timed only for a model that can use them, and left where they are slower', async (page) => {
+browserTest('they are timed only for a model that can use them, and left where slower', PATIENT, async (page) => {
   await start(page, 'integers');
   const load = async (source, hidden) => {
     await page.evaluate(

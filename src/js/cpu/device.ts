@@ -29,6 +29,14 @@ interface Exports {
   close(): void;
 }
 
+interface Instance {
+  module: WebAssembly.Module;
+  memory: WebAssembly.Memory;
+  exports: Exports;
+  /** They start with the first allocation, so that a load that was aborted before it leaves no thread behind. */
+  helpers?: (Helper | undefined)[];
+}
+
 /** Shared memory reserves its greatest size at once, which a phone may refuse. */
 function reserveMemory(bytes = MAX_BYTES): [WebAssembly.Memory, number] {
   try {
@@ -46,20 +54,13 @@ export class CpuDevice {
   readonly #threads: number;
   readonly #queue = new WorkQueue(() => this.destroy());
   /** It is let go at the end, so that the memory is too, whoever still refers to the device. */
-  #instance: { exports: Exports; memory: WebAssembly.Memory; helpers: Helper[] } | undefined;
+  #instance: Instance | undefined;
 
   private constructor(module: WebAssembly.Module, threads: number) {
     const [memory, bytes] = reserveMemory();
-    const exports = instantiate(module, memory).exports as unknown as Exports;
-    const helpers: Helper[] = [];
-    for (let thread = 1; thread < threads; thread++) {
-      const stackEnd = exports.allocate(STACK_BYTES) + STACK_BYTES;
-      const helper = startHelper({ module, memory, thread, stackEnd }, (cause) => this.#queue.stop(cause));
-      if (helper) helpers.push(helper);
-    }
     this.capacity = bytes - RESERVED_BYTES;
     this.#threads = threads;
-    this.#instance = { exports, memory, helpers };
+    this.#instance = { module, memory, exports: instantiate(module, memory).exports as unknown as Exports };
   }
 
   static async start({
@@ -81,7 +82,9 @@ export class CpuDevice {
 
   /** The address of memory that is zero for all that is queued later, or 0. */
   allocate(bytes: number): number {
-    const address = (this.#instance?.exports.allocate(bytes) ?? 0) >>> 0;
+    if (!this.#instance) return 0;
+    this.#instance.helpers ??= this.#startHelpers(this.#instance);
+    const address = this.#instance.exports.allocate(bytes) >>> 0;
     if (address) this.#inPieces(bytes, (start, count) => this.#bytes(address + start, count).fill(0));
     return address;
   }
@@ -145,8 +148,15 @@ export class CpuDevice {
     const instance = this.#instance;
     this.#instance = undefined;
     instance?.exports.close();
-    instance?.helpers.forEach((helper) => helper.terminate());
+    instance?.helpers?.forEach((helper) => helper?.terminate());
     this.#queue.stop('it was destroyed');
+  }
+
+  #startHelpers({ module, memory, exports }: Instance): (Helper | undefined)[] {
+    return Array.from({ length: this.#threads - 1 }, (_, index) => {
+      const job = { module, memory, thread: index + 1, stackEnd: exports.allocate(STACK_BYTES) + STACK_BYTES };
+      return startHelper(job, (cause) => this.#queue.stop(cause));
+    });
   }
 
   #bytes(address: number, count: number): Uint8Array {
