@@ -53,10 +53,21 @@ impl Executor {
         !matches!(self, Self::Gpu(device) if !device.capabilities().software)
     }
 
-    /// Whether this is the CPU back end, on which a plan of a new size costs next to nothing, and a row of padding as
-    /// much as any other.
+    /// Whether this is the CPU back end.
     pub fn is_cpu(&self) -> bool {
         matches!(self, Self::Cpu(_))
+    }
+
+    /// The size of the plan that runs `rows`, which on a GPU is `padded`. On the CPU a plan of a new size costs next to
+    /// nothing, and a row of padding as much as any other.
+    pub fn plan_rows(&self, rows: usize, padded: fn(u32) -> u32) -> u32 {
+        if self.is_cpu() { rows as u32 } else { padded(rows as u32) }
+    }
+
+    /// What `record` adds to an empty program for this device.
+    pub(super) fn program(&self, record: impl FnOnce(&mut Program) -> Result<()>) -> Result<Program> {
+        let mut program = Program::new(self.max_tensor_bytes());
+        record(&mut program).map(|()| program)
     }
 
     /// Fires when the device is lost or closed.
@@ -105,8 +116,7 @@ impl Executor {
     /// Submits what `record` adds to a program, without waiting and without keeping a plan. The future tells whether
     /// the device accepted it.
     pub fn run_now(&self, record: impl FnOnce(&mut Program) -> Result<()>) -> Result<Outcome> {
-        let mut program = Program::new(self.max_tensor_bytes());
-        record(&mut program)?;
+        let program = self.program(record)?;
         let device = match self {
             Self::Gpu(device) => device,
             Self::Cpu(device) => {

@@ -10,6 +10,7 @@ use super::executor::{Executor, Outcome, accepted};
 use super::webgpu::{self, Builder};
 use crate::base::Result;
 use crate::cpu;
+use crate::gpu::offers_integer_dots;
 use crate::object::{Lru, Object, Ref, TensorShape};
 use crate::ops::Program;
 use crate::runtime::Runtime;
@@ -46,11 +47,6 @@ impl<K: Hash + Eq> Planner<K> {
         self.executor.clone()
     }
 
-    fn program(&self, record: impl FnOnce(&mut Program) -> Result<()>) -> Result<Program> {
-        let mut program = Program::new(self.executor.max_tensor_bytes());
-        record(&mut program).map(|()| program)
-    }
-
     /// The caller's own reference to the plan of this `kind` and `shape`. If none is kept, it is built from what
     /// `record` adds to a program.
     pub async fn plan(
@@ -63,7 +59,8 @@ impl<K: Hash + Eq> Planner<K> {
         if let Some(plan) = self.plans.borrow_mut().get(&key) {
             return Ok(plan);
         }
-        let plan = self.runtime.heap().alloc(build(&self.executor, &self.builder, self.program(record)?).await?);
+        let plan =
+            self.runtime.heap().alloc(build(&self.executor, &self.builder, self.executor.program(record)?).await?);
         self.plans.borrow_mut().insert(key, plan.clone());
         Ok(plan)
     }
@@ -71,10 +68,10 @@ impl<K: Hash + Eq> Planner<K> {
     /// Turns a GPU's integer kernels on, if the program that `record` makes can use them and they are faster there.
     /// That is timed, so call this before the GPU is given weights to take in.
     pub async fn calibrate(&self, record: impl FnOnce(&mut Program) -> Result<()>) -> Result<()> {
-        if self.executor.is_software() {
+        if self.executor.is_software() || !offers_integer_dots() {
             return Ok(());
         }
-        self.builder.calibrate(self.executor.gpu()?, self.program(record)?).await
+        self.builder.calibrate(self.executor.gpu()?, self.executor.program(record)?).await
     }
 
     /// Compiles the pipelines of a program whose tensors need have no memory yet.
@@ -85,7 +82,7 @@ impl<K: Hash + Eq> Planner<K> {
     /// As [`warm`](Self::warm), for a caller that goes on meanwhile.
     pub async fn start_compiling(&self, record: impl FnOnce(&mut Program) -> Result<()>) -> Result<Outcome> {
         let Executor::Gpu(device) = &self.executor else { return Ok(accepted()) };
-        Builder::start_compiling(device, self.program(record)?).await
+        Builder::start_compiling(device, self.executor.program(record)?).await
     }
 
     /// For shaders that may never be needed, so a failure is left to the plan that needs one. A software adapter has

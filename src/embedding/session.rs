@@ -129,8 +129,7 @@ impl EmbeddingSession {
                 ranges.extend(config.ranges_of(rows.clone(), is_windowed));
             }
         }
-        let count = tokens.len() as u32;
-        let rows = if self.planner.executor().is_cpu() { count } else { rows_for(count) };
+        let (count, rows) = (tokens.len() as u32, self.planner.executor().plan_rows(tokens.len(), rows_for));
         let plan = self.planner.plan((), &[rows], |program| network.record(rows, program)).await?;
         for (mut ranges, tensor) in ranges.into_iter().zip(&network.ranges) {
             // Rows of padding keep the tokens of some earlier batch, and see themselves alone.

@@ -12,7 +12,7 @@ use super::scratch::ScratchPool;
 use super::template::Template;
 use crate::base::js_host::{now, warn};
 use crate::base::{Code, Result};
-use crate::gpu::{Batch, Capabilities, Device, offers_integer_dots};
+use crate::gpu::{Batch, Capabilities, Device};
 use crate::ops::Program;
 
 /// Holds the scratch memory that the plans share.
@@ -36,7 +36,7 @@ impl Builder {
     }
 
     pub async fn calibrate(&self, device: &Device, program: Program) -> Result<()> {
-        if !offers_integer_dots() || !can_use_integers(&program) {
+        if !can_use_integers(&program) {
             return Ok(());
         }
         let (capabilities, _trim) = (device.capabilities(), self.0.trim_later());

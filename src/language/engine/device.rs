@@ -118,11 +118,6 @@ impl DeviceStepper {
         self.planner.plan(pass, &[pass.rows()], |program| self.network.record(pass, program)).await
     }
 
-    /// The size of the plan that runs `rows`, which on a GPU is `padded`.
-    fn plan_rows(&self, rows: &[Row], padded: fn(u32) -> u32) -> u32 {
-        if self.executor.is_cpu() { rows.len() as u32 } else { padded(rows.len() as u32) }
-    }
-
     async fn reserve_angles(&mut self, rows: &[Row]) -> Result<()> {
         let needed = rows.iter().map(|row| row.angles.max(row.position) + 1).max().unwrap_or(0);
         if needed > self.network.angles.rows() {
@@ -197,7 +192,8 @@ impl Stepper for DeviceStepper {
             self.executor.allocate(&[(&tensor, "the rows of pictures")]).await?;
             self.network.pictures = Some(tensor);
         }
-        let pass = Pass::Prefill { rows: self.plan_rows(rows, |count| Pass::prefill(count).rows()), has_pictures };
+        let size = self.executor.plan_rows(rows.len(), |count| Pass::prefill(count).rows());
+        let pass = Pass::Prefill { rows: size, has_pictures };
         let plan = self.plan(pass).await?;
         match self.network.pictures.as_ref().filter(|_| has_pictures) {
             Some(tensor) => self.set_rows_with_pictures(rows, pass, tensor)?,
@@ -237,7 +233,7 @@ impl Stepper for DeviceStepper {
         self.reserve_angles(rows).await?;
         let adjusted =
             rows.iter().any(|row| row.flags & Row::MASKED != 0 || self.network.sampler.is_adjusted(row.slot));
-        let passes = step_passes(self.plan_rows(rows, u32::next_power_of_two), adjusted);
+        let passes = step_passes(self.executor.plan_rows(rows.len(), u32::next_power_of_two), adjusted);
         let mut plans = Vec::new();
         for (pass, skipped_by) in passes.into_iter().zip([StepPart::Head, StepPart::Body]) {
             if part != skipped_by {
