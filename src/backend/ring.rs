@@ -7,9 +7,10 @@ use futures::future::{LocalBoxFuture, try_join_all};
 use js_sys::Uint8Array;
 
 use super::executor::{Commands, Executor};
+use super::planner::Plan;
 use crate::base::Result;
 use crate::base::js_host::now;
-use crate::gpu::Readback;
+use crate::gpu::{Batch, Readback};
 use crate::runtime::Tensor;
 use crate::{bail, ensure};
 
@@ -19,6 +20,8 @@ const MIN_DEPTH: usize = 3;
 const SLOWEST_ANSWER_MS: f64 = 100.0;
 /// Chromium answers in a few milliseconds.
 const SLOW_ANSWER_MS: f64 = 20.0;
+/// How many submissions [`ReadbackRing::run_ahead`] makes of a plan.
+const PARTS: usize = 4;
 
 /// Readback buffers that are used in turn, each for one step's copy of the same small tensor. The CPU needs none.
 pub struct ReadbackRing {
@@ -101,6 +104,25 @@ impl ReadbackRing {
     /// If the device refuses the commands, the next report fails, or else [`settle`](Self::settle).
     pub fn submit_without_report(&mut self, commands: Commands) {
         self.unheard.push(commands.submit());
+    }
+
+    /// Submits a plan without a report, while the host waits for the report before it.
+    ///
+    /// Chromium's GPU process takes about as long to encode a step as a fast GPU takes to run it, and hands out reports
+    /// only between submissions. In one piece, the plan would hold that report back until the process had run dry.
+    pub fn run_ahead(&mut self, plan: &Plan) -> Result<()> {
+        let (Plan::Gpu(plan), false) = (plan, self.executor.is_software()) else {
+            let mut commands = self.executor.commands()?;
+            commands.run(plan);
+            self.submit_without_report(commands);
+            return Ok(());
+        };
+        for part in plan.dispatches().chunks(plan.dispatches().len().div_ceil(PARTS).max(1)) {
+            let mut batch = Batch::new(self.executor.gpu()?)?;
+            part.iter().for_each(|(dispatch, _)| batch.dispatch(dispatch));
+            self.submit_without_report(Commands::Gpu(batch));
+        }
+        Ok(())
     }
 
     pub async fn settle(&mut self) -> Result<()> {

@@ -20,6 +20,9 @@ const SLOWEST_ANSWER_MS: f64 = 100.0;
 const MIN_WORK: f64 = 2e9;
 /// One submission waits behind the one that runs.
 const IN_FLIGHT: usize = 2;
+/// A GPU starts on a submission only once the browser has encoded all of it. So a run also sends what it has after this
+/// many dispatches, and each piece keeps the GPU busy while the next is encoded.
+const EARLY_CUTS: [u32; 3] = [12, 48, 192];
 
 /// What one run leaves for the next.
 #[derive(Clone)]
@@ -38,7 +41,8 @@ impl Pace {
     pub(in crate::backend) fn begin(&self, device: &Device) -> PacedRun {
         // An empty submission's wait shows how slowly this browser answers.
         let pending = VecDeque::from([(device.idle().boxed_local(), 0.0)]);
-        PacedRun { pace: self.clone(), device: device.clone(), pending, last_answer: now(), target_ms: SUBMISSION_MS }
+        let (pace, device) = (self.clone(), device.clone());
+        PacedRun { pace, device, pending, dispatched: 0, last_answer: now(), target_ms: SUBMISSION_MS }
     }
 
     fn learn(&self, work: f64, taken_ms: f64, target_ms: f64) {
@@ -54,6 +58,7 @@ pub struct PacedRun {
     pace: Pace,
     device: Device,
     pending: VecDeque<(LocalBoxFuture<'static, Result<()>>, f64)>,
+    dispatched: u32,
     last_answer: f64,
     target_ms: f64,
 }
@@ -64,15 +69,25 @@ impl PacedRun {
         let mut rest = plan.dispatches();
         while !rest.is_empty() {
             self.wait_until(IN_FLIGHT - 1).await?;
-            let (mut batch, mut work) = (Batch::new(&self.device)?, 0.0);
+            let (mut batch, mut verdicts, mut work) = (Batch::new(&self.device)?, Vec::new(), 0.0);
             while let [(dispatch, cost), later @ ..] = rest
                 && (work == 0.0 || work + *cost as f64 <= self.pace.work.get())
             {
+                if EARLY_CUTS.contains(&self.dispatched) && !batch.is_empty() && !self.device.capabilities().software {
+                    verdicts.push(std::mem::replace(&mut batch, Batch::new(&self.device)?).submit());
+                }
                 batch.dispatch(dispatch);
+                self.dispatched = self.dispatched.saturating_add(1);
                 (work, rest) = (work + *cost as f64, later);
             }
-            let (verdict, done, closed) = (batch.submit(), self.device.idle(), self.device.closed().clone());
-            let outcome = async move { closed.race(verdict).await.and(done.await) };
+            verdicts.push(batch.submit());
+            let (done, closed) = (self.device.idle(), self.device.closed().clone());
+            let outcome = async move {
+                for verdict in verdicts {
+                    closed.race(verdict).await?;
+                }
+                done.await
+            };
             self.pending.push_back((outcome.boxed_local(), work.max(1.0)));
         }
         Ok(())

@@ -80,7 +80,7 @@ impl Plan {
     }
 
     /// Each dispatch with the multiplications that it makes.
-    pub(super) fn dispatches(&self) -> &[(Dispatch, u64)] {
+    pub(in crate::backend) fn dispatches(&self) -> &[(Dispatch, u64)] {
         &self.dispatches
     }
 }

@@ -241,12 +241,11 @@ impl Stepper for DeviceStepper {
             }
         }
         self.network.set_rows(rows, passes[0])?;
+        if part == StepPart::Body {
+            return self.ring.run_ahead(&plans[0]);
+        }
         let mut commands = self.executor.commands()?;
         plans.iter().for_each(|plan| commands.run(plan));
-        if part == StepPart::Body {
-            self.ring.submit_without_report(commands);
-            return Ok(());
-        }
         self.ring.submit(commands)
     }
 

@@ -45,6 +45,7 @@ impl Session for LanguageSession {
             groups: stepper.groups(),
             chunk_tokens: stepper.chunk_tokens(weights.parameters()),
             slots: spec.parallel,
+            context_length: spec.context_length,
             vocab_size: spec.config.vocab_size,
             rope_switch: spec.config.rope_switch(),
             cache_bytes: MIN_CACHE_BYTES.max(weights.gpu_bytes() / 2),

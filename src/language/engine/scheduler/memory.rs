@@ -1,11 +1,10 @@
 //! Finds pages for the running sequences: in a larger pool, in the cache, or in a younger sequence.
 
+use super::Scheduler;
 use super::state::Extension;
 use super::stepper::{StateGroup, StateKind, Stepper};
-use super::{PREFILL_CHUNK, Scheduler};
 use crate::base::{Code, Result};
 use crate::language::engine::job::JobQueue;
-use crate::ops::PAGE_TOKENS;
 
 /// A pool that has to grow at all takes the lesser of these.
 const FIRST_GROWTH_BYTES: u64 = 64 << 20;
@@ -17,7 +16,7 @@ const SMALL_JOBS_BEFORE_RELEASE: u32 = 8;
 
 impl<S: Stepper> Scheduler<S> {
     /// Extends the state of the sequence at `index`, and says whether that worked. If not, the sequence has gone back
-    /// to the queue. Only younger ones make way for it, so the oldest always gets on.
+    /// to the queue or to its start. Only younger ones make way for it, so the oldest always gets on.
     pub(super) async fn extend(&mut self, index: usize, extension: Extension, queue: &JobQueue) -> Result<bool> {
         loop {
             let state = &self.running[index].state;
@@ -35,6 +34,9 @@ impl<S: Stepper> Scheduler<S> {
                 continue;
             }
             if self.running.len() == 1 {
+                if self.start_over_in_full_pool(group, needed).await? {
+                    return Ok(false);
+                }
                 // The device's own refusal says best what is missing.
                 self.resize(group, needed).await?;
             } else if let Some(youngest) = self.running.pop() {
@@ -49,6 +51,25 @@ impl<S: Stepper> Scheduler<S> {
         let sequence = &mut self.running[index];
         sequence.state.extend(extension, &self.pools, sequence.slot, &mut self.stepper)?;
         Ok(true)
+    }
+
+    /// The last resort of a sequence that is alone, where the budget holds a full context but not the copy that growth
+    /// makes: its state is dropped with the old pool, and computed again. Returns whether that was done.
+    async fn start_over_in_full_pool(&mut self, group: usize, needed: u32) -> Result<bool> {
+        let (own, full) = (&self.layout.groups[group], self.full_context(group));
+        let held = u64::from(self.pools[group].capacity()) * own.page_bytes;
+        let without_copy = pages_in(self.stepper.spare_bytes().saturating_add(held), own);
+        let helps = self.affordable(group) < needed && (needed..=without_copy).contains(&full);
+        if helps {
+            self.running[0].go_back(0);
+            self.resize(group, full).await?;
+        }
+        Ok(helps)
+    }
+
+    /// The pages that one sequence takes at most.
+    fn full_context(&self, group: usize) -> u32 {
+        self.layout.groups[group].pages_for(self.layout.context_length)
     }
 
     /// Gives the pools a first size, so that a short request need not wait for memory.
@@ -96,7 +117,7 @@ impl<S: Stepper> Scheduler<S> {
     /// Makes a pool at least `needed` pages large and at most `most`, if the device has the memory.
     ///
     /// It tries for `wanted`, or for what the running sequences are going to need. What is not needed at once takes at
-    /// most half of what is left.
+    /// most half of what is left, and passes the size of one full context only once that is in use.
     async fn grow(&mut self, group: usize, needed: u32, wanted: u32, most: u32) -> Result<bool> {
         let (pool, affordable) = (&self.pools[group], self.affordable(group));
         let most = most.min(affordable).min(self.refused_pages[group] - 1);
@@ -104,6 +125,8 @@ impl<S: Stepper> Scheduler<S> {
             return Ok(false);
         }
         let expected = pool.capacity() - pool.free() + self.expected_pages(group);
+        let full = self.full_context(group);
+        let wanted = if needed <= full { wanted.min(full) } else { wanted };
         let generous = expected.max(wanted).min(needed.midpoint(affordable)).clamp(needed, most);
         let sizes =
             std::iter::successors(Some(generous), |&size| (size > needed).then(|| needed + (size - needed) / 4));
@@ -124,10 +147,7 @@ impl<S: Stepper> Scheduler<S> {
             let start = sequence.state.len().max(if follows { sequence.prompt_len() } else { 0 });
             let to_come = sequence.max_len().min(sequence.len() + EXPECTED_REPLY).saturating_sub(start);
             match self.layout.groups[group].kind {
-                StateKind::Keys { window } => {
-                    let most = window.map_or(u32::MAX, |window| window.saturating_add(PREFILL_CHUNK + 2 * PAGE_TOKENS));
-                    to_come.min(most).div_ceil(PAGE_TOKENS)
-                }
+                StateKind::Keys { .. } => self.layout.groups[group].pages_for(to_come),
                 StateKind::Recurrent => StateGroup::RECURRENT_PAGES.saturating_sub(sequence.state.pages(group)),
             }
         });

@@ -7,7 +7,8 @@ use crate::base::Result;
 use crate::language::engine::job::JobQueue;
 use crate::ops::PAGE_TOKENS;
 
-/// While replies are being written, they get `STEPS_A_TURN` steps after every `SHORT_CHUNK` prompt tokens.
+/// While replies are being written, they get `STEPS_A_TURN` steps after every `SHORT_CHUNK` prompt tokens. If
+/// twice as many finish all prompts, the steps wait for that, since they then serve every sequence.
 const SHORT_CHUNK: u32 = 128;
 const STEPS_A_TURN: u32 = 4;
 /// The prompt with the least left goes first, but for one chunk in this many, which goes to the oldest.
@@ -49,11 +50,14 @@ impl<S: Stepper> Scheduler<S> {
             self.cache.insert(sequence.prefix(end));
         }
         self.chunks += 1;
+        let to_come = self.running.iter().map(|sequence| sequence.prefill_end().saturating_sub(sequence.state.len()));
+        let left: u32 = to_come.sum();
         (self.prompt_tokens, self.owed_steps) = match self.prompt_tokens + end - start {
             _ if !has_replies => (0, 0),
-            SHORT_CHUNK.. => (0, STEPS_A_TURN),
+            tokens @ SHORT_CHUNK.. if left == 0 || tokens + left > 2 * SHORT_CHUNK => (0, STEPS_A_TURN),
             tokens => (tokens, 0),
         };
+        let sequence = &mut self.running[index];
         if let Some(&row) = rows.last().filter(|_| end == prefill_end) {
             sequence.prepare_sampler(row.position, &mut self.stepper).await?;
             let row = SubmittedRow::of(sequence, row);

@@ -265,7 +265,8 @@ impl Sequence {
         Ok(())
     }
 
-    fn go_back(&mut self, len: u32) {
+    /// Takes back all rows from position `len` on.
+    pub fn go_back(&mut self, len: u32) {
         self.state.rewind(len);
         self.pending.clear();
         self.forecast = None;

@@ -1,5 +1,6 @@
 //! What the scheduler asks of a device.
 
+use super::PREFILL_CHUNK;
 use crate::base::Result;
 use crate::language::engine::Sampling;
 use crate::ops::{PAGE_TOKENS, Row};
@@ -31,19 +32,22 @@ impl StateGroup {
     /// The present state, a snapshot, and the two that the prompt's entry in the cache keeps.
     pub const RECURRENT_PAGES: u32 = 4;
 
-    /// The pages that hold a sequence of `tokens`.
+    /// The pages that hold a sequence of `tokens`. A window also needs room for a chunk, and for pages at its edges.
     pub fn pages_for(&self, tokens: u32) -> u32 {
-        if self.kind == StateKind::Recurrent { Self::RECURRENT_PAGES } else { tokens.div_ceil(PAGE_TOKENS) }
+        let StateKind::Keys { window } = self.kind else { return Self::RECURRENT_PAGES };
+        let most = window.map_or(u32::MAX, |window| window.saturating_add(PREFILL_CHUNK + 2 * PAGE_TOKENS));
+        tokens.min(most).div_ceil(PAGE_TOKENS)
     }
 }
 
 #[derive(Clone, Debug)]
 pub struct Layout {
     pub groups: Vec<StateGroup>,
-    /// The most tokens of a prefill, up to [`PREFILL_CHUNK`](super::PREFILL_CHUNK).
+    /// The most tokens of a prefill, up to [`PREFILL_CHUNK`].
     pub chunk_tokens: u32,
     /// How many sequences may run at once.
     pub slots: u32,
+    pub context_length: u32,
     pub vocab_size: u32,
     /// The length past which every position rotates differently. Those angles follow the others in their table.
     pub rope_switch: Option<u32>,

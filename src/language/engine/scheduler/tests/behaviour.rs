@@ -6,10 +6,25 @@ const HYBRID: [StateKind; 2] = [StateKind::Recurrent, WHOLE];
 
 #[test]
 fn eight_replies_share_their_steps() {
-    let mut rig = Rig::plain(&[WHOLE]);
-    let tickets: Vec<_> = (0..8).map(|seed| rig.submit(Request::new(&text(seed, 10), 100))).collect();
-    tickets.into_iter().for_each(|ticket| assert_eq!(rig.wait(ticket).unwrap(), 0));
-    assert_eq!(rig.work(), (80, 99));
+    for len in [10, 32] {
+        let mut rig = Rig::plain(&[WHOLE]);
+        let tickets: Vec<_> = (0..8).map(|seed| rig.submit(Request::new(&text(seed, len), 100))).collect();
+        tickets.into_iter().for_each(|ticket| assert_eq!(rig.wait(ticket).unwrap(), 0));
+        assert_eq!(rig.work(), (8 * len as i32, 99));
+    }
+}
+
+#[test]
+fn a_chat_that_fills_the_context_takes_its_pages_and_no_more_whatever_the_budget() {
+    for budget in [None, Some(100), Some(40)] {
+        let device = Device { depth: 3, budget, copies_to_grow: true, ..Device::default() };
+        let mut rig = Rig::new(Layout { context_length: 40 * 64, ..layout(&[WHOLE]) }, device, false);
+        let mut chat = Vec::new();
+        for turn in 0..10 {
+            chat = rig.run(Request::new(&[chat, text(turn, 156)].concat(), 100)).0;
+        }
+        assert_eq!((chat.len(), rig.device.borrow().pool_bytes), (40 * 64, 40), "{budget:?}");
+    }
 }
 
 #[test]

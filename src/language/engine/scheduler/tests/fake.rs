@@ -24,6 +24,8 @@ pub struct Device {
     /// The bytes that it announces, and those that it really has.
     pub budget: Option<u64>,
     pub memory: Option<u64>,
+    /// Whether a quarter of a pool counts twice while it grows, as on a real device.
+    pub copies_to_grow: bool,
     /// The next report or prefill fails with this.
     pub failure: Option<Code>,
     /// Set when that was a loss.
@@ -130,10 +132,15 @@ impl Stepper for FakeStepper {
         let (pool, mut device) = (&mut self.pools[group], self.device.borrow_mut());
         let page_bytes = self.layout.groups[group].page_bytes;
         assert!(kept <= pages.min(pool.len() as u32) && pages <= self.layout.groups[group].max_pages);
+        let copy = if device.copies_to_grow && kept > 0 { pool.len() as u64 * page_bytes / 4 } else { 0 };
         device.pool_bytes -= (pool.len() as u64 - u64::from(kept)) * page_bytes;
         pool.truncate(kept as usize);
         let bytes = device.pool_bytes + u64::from(pages - kept) * page_bytes;
-        ensure!([device.budget, device.memory].into_iter().flatten().all(|most| bytes <= most), OutOfMemory, "full");
+        ensure!(
+            [device.budget, device.memory].into_iter().flatten().all(|most| bytes + copy <= most),
+            OutOfMemory,
+            "full"
+        );
         device.pool_bytes = bytes;
         pool.resize(pages as usize, [0; PAGE]);
         Ok(())

@@ -30,6 +30,7 @@ fn layout(kinds: &[StateKind]) -> Layout {
         groups,
         chunk_tokens: super::PREFILL_CHUNK,
         slots: 8,
+        context_length: 1 << 15,
         vocab_size: VOCAB,
         rope_switch: None,
         cache_bytes: 1000,

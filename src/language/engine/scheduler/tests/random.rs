@@ -12,6 +12,7 @@ fn random_rig(random: &mut Rng) -> Rig {
     let kinds: [&[StateKind]; 5] =
         [&[WHOLE], &[WINDOW], &[WINDOW, WHOLE], &[StateKind::Recurrent, WHOLE], &[WHOLE, StateKind::Recurrent, WINDOW]];
     let mut layout = layout(kinds[random.usize(..kinds.len())]);
+    layout.context_length = CONTEXT as u32;
     layout.slots = [1, 2, 3, 8, 12][random.usize(..5)];
     layout.rope_switch = (random.u32(..4) == 0).then(|| random.u32(1..200));
     layout.cache_bytes = [0, 6, 30, 1000][random.usize(..4)];
