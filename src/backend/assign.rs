@@ -3,6 +3,10 @@
 //! A value has a buffer to itself while it lives, since WebGPU refuses a dispatch that reads one range of a buffer and
 //! writes another.
 
+use std::cmp::Reverse;
+
+use crate::base::sort::SharedSort;
+
 #[derive(Debug, Default)]
 pub struct Assignment {
     /// For each value its slot, or `None` if no launch binds it.
@@ -38,6 +42,18 @@ pub fn assign(value_bytes: &[u64], uses: &[Vec<usize>]) -> Assignment {
         }
     }
     assignment
+}
+
+/// Which buffer of a `pool`, given by their sizes, each of a plan's `slots` takes: the tightest, largest slots first.
+/// `None` needs a new one.
+pub fn share(pool: &[u64], slots: &[u64]) -> Vec<Option<usize>> {
+    let (mut order, mut taken): (Vec<_>, _) = ((0..slots.len()).collect(), vec![None; slots.len()]);
+    order.order_by_key(|&slot| Reverse(slots[slot]));
+    for slot in order {
+        let free = (0..pool.len()).filter(|&at| pool[at] >= slots[slot] && !taken.contains(&Some(at)));
+        taken[slot] = free.min_by_key(|&at| pool[at]);
+    }
+    taken
 }
 
 #[cfg(test)]

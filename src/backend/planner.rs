@@ -8,7 +8,7 @@ use wasm_bindgen_futures::spawn_local;
 
 use super::executor::{Executor, Outcome, accepted};
 use super::webgpu::{self, Builder};
-use crate::base::Result;
+use crate::base::{Code, Result};
 use crate::cpu;
 use crate::gpu::offers_integer_dots;
 use crate::object::{Lru, Object, Ref, TensorShape};
@@ -59,8 +59,14 @@ impl<K: Hash + Eq> Planner<K> {
         if let Some(plan) = self.plans.borrow_mut().get(&key) {
             return Ok(plan);
         }
-        let plan =
-            self.runtime.heap().alloc(build(&self.executor, &self.builder, self.executor.program(record)?).await?);
+        let program = self.executor.program(record)?;
+        let plan = loop {
+            match build(&self.executor, &self.builder, &program).await {
+                // Smaller plans hold scratch memory of their own, and can be built again on this one's.
+                Err(error) if error.code == Code::OutOfMemory && self.plans.borrow().stats().size > 0 => self.clear(),
+                built => break self.runtime.heap().alloc(built?),
+            }
+        };
         self.plans.borrow_mut().insert(key, plan.clone());
         Ok(plan)
     }
@@ -102,9 +108,9 @@ impl<K: Hash + Eq> Planner<K> {
     }
 }
 
-async fn build(executor: &Executor, builder: &Builder, program: Program) -> Result<Plan> {
+async fn build(executor: &Executor, builder: &Builder, program: &Program) -> Result<Plan> {
     match executor {
         Executor::Gpu(device) => builder.plan(device, program).await.map(Plan::Gpu),
-        Executor::Cpu(device) => super::cpu::build(device, &program).map(Plan::Cpu),
+        Executor::Cpu(device) => super::cpu::build(device, program).map(Plan::Cpu),
     }
 }

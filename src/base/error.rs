@@ -57,12 +57,14 @@ pub struct Error(Box<ErrorDetails>);
 pub struct ErrorDetails {
     pub code: Code,
     pub message: String,
+    /// Of a [`Code::ContextOverflow`]: the prompt's tokens, as far as they were counted, and the context length.
+    pub sizes: Option<[u32; 2]>,
     foreign: Option<Rc<dyn Any>>,
 }
 
 impl Error {
     pub fn new(code: Code, message: impl Into<String>) -> Self {
-        Self(Box::new(ErrorDetails { code, message: message.into(), foreign: None }))
+        Self(Box::new(ErrorDetails { code, message: message.into(), sizes: None, foreign: None }))
     }
 
     /// For the [`error!`](crate::error) macro, which so leaves only a call in its caller.
@@ -92,6 +94,11 @@ impl Error {
     #[inline(never)]
     fn prefixed(mut self, place: &dyn fmt::Display) -> Self {
         self.message = format!("{place}: {}", self.message);
+        self
+    }
+
+    pub fn with_sizes(mut self, prompt_tokens: usize, context_length: u32) -> Self {
+        self.sizes = Some([prompt_tokens as u32, context_length]);
         self
     }
 

@@ -31,6 +31,11 @@ pub fn warn(message: &str) {
     if cfg!(target_arch = "wasm32") { console_warn(message) } else { eprintln!("{message}") }
 }
 
+/// As [`now`], for code that native tests run too. Their time stands still.
+pub fn clock() -> f64 {
+    if cfg!(target_arch = "wasm32") { now() } else { 0.0 }
+}
+
 /// Waits for a timer. Dropping the future clears it.
 pub async fn sleep(milliseconds: f64) {
     struct Timer(JsValue, JsValue);

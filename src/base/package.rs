@@ -15,7 +15,7 @@ extern "C" {
     pub type Package;
 
     #[wasm_bindgen(method, js_name = makeError)]
-    fn make_error(this: &Package, code: &str, message: &str) -> JsValue;
+    fn make_error(this: &Package, code: &str, message: &str, tokens: Option<u32>, context: Option<u32>) -> JsValue;
 
     #[wasm_bindgen(method, js_name = loadSandbox)]
     fn load_sandbox(this: &Package, name: &str) -> Promise;
@@ -47,7 +47,8 @@ fn with<T>(action: impl FnOnce(&Package) -> T) -> Option<T> {
 
 /// A `HoldfastError`.
 pub fn make_error(error: &Error) -> Option<JsValue> {
-    with(|package| package.make_error(error.code.as_str(), &error.message))
+    let [tokens, context] = error.sizes.map_or([None; 2], |sizes| sizes.map(Some));
+    with(|package| package.make_error(error.code.as_str(), &error.message, tokens, context))
 }
 
 pub(super) fn load_sandbox(name: &str) -> Result<Promise> {

@@ -9,8 +9,8 @@ use wasm_bindgen_futures::future_to_promise;
 
 use super::argument::as_integer;
 use super::image;
-use super::runtime::RuntimeHandle;
-use super::source::{Abort, load_request, read_companions};
+use super::runtime::{RuntimeHandle, stats_of};
+use super::source::{Abort, load_request, read_companions, report_phases};
 use crate::base::fields::{Options, warn_of_unknown};
 use crate::base::js_host::property;
 use crate::base::{Error, Result};
@@ -19,9 +19,12 @@ use crate::image::ImageModel;
 use crate::language::engine::Driver;
 use crate::language::{Arrival, Endpoint, LanguageCall, LanguageModel, MAX_PARALLEL, load_grammar_engine};
 use crate::runtime::{Runtime, pending};
-use crate::serve::{InputLimits, LoadSettings, ModelKind, Task};
+use crate::serve::{InputLimits, Lease, LoadSettings, ModelKind, Target, Task};
 use crate::source::Checkpoint;
 use crate::{bail, error};
+
+/// What `onPhase` hears. A download has no kernels.
+static PHASES: [&str; 3] = ["files", "weights", "kernels"];
 
 enum LoadedModel {
     Language(LanguageModel<Driver>),
@@ -34,8 +37,9 @@ enum LoadedModel {
 #[wasm_bindgen]
 pub struct ModelHandle {
     model: LoadedModel,
-    /// The app's, if the model is on one.
-    runtime: Option<Runtime>,
+    runtime: Runtime,
+    /// Whether the runtime is the app's, and not the model's own.
+    is_apps: bool,
 }
 
 #[wasm_bindgen]
@@ -57,56 +61,67 @@ pub async fn load_model(
     let Some(kind) = ModelKind::ALL.into_iter().find(|known| known.name() == kind) else {
         bail!(Internal, "no kind of model is named {kind}");
     };
-    let ((mut request, _abort), runtime) =
-        (load_request(Some(kind.loader()), &source, &options)?, runtime.map(|handle| handle.runtime().clone()));
-    request.settings.runtime = runtime.clone();
+    let (mut request, _abort) = load_request(Some(kind.loader()), &source, &options)?;
+    request.settings.runtime = runtime.map(|handle| handle.runtime().clone());
     if kind == ModelKind::Language {
-        let (settings, options) = (&mut request.settings, Options::of(&options));
-        settings.context_length =
-            options.optional("contextLength", "a positive integer", |value| as_integer(&value))?;
-        settings.parallel = options.optional("parallel", &format!("an integer from 1 to {MAX_PARALLEL}"), |value| {
-            as_integer(&value).filter(|count| (1..=MAX_PARALLEL).contains(count))
-        })?;
-        settings.speculate = options.optional("speculate", "true or false", |value| value.as_bool())?;
+        read_language_settings(&mut request.settings, &options)?;
     }
-    request.companions = read_companions(kind, &options)?;
-    let build = async |checkpoint: &Checkpoint, runtime, settings: &LoadSettings| match kind {
-        ModelKind::Language => {
-            Box::pin(LanguageModel::load(checkpoint, runtime, settings)).await.map(LoadedModel::Language)
-        }
-        ModelKind::Embedding | ModelKind::Rerank => {
-            Box::pin(EmbeddingModel::load(kind, checkpoint, runtime, settings)).await.map(LoadedModel::Embedding)
-        }
-        ModelKind::Image => Box::pin(ImageModel::load(checkpoint, runtime, settings)).await.map(LoadedModel::Image),
+    request.companions = read_companions(&[kind], &options)?;
+    report_phases(&mut request, &options, &PHASES)?;
+    let build = async |checkpoint: &Checkpoint, lease: Lease, settings: &LoadSettings| {
+        let runtime = Runtime::clone(&lease);
+        let model = match kind {
+            ModelKind::Language => {
+                LoadedModel::Language(Box::pin(LanguageModel::load(checkpoint, lease, settings)).await?)
+            }
+            ModelKind::Embedding | ModelKind::Rerank => {
+                LoadedModel::Embedding(Box::pin(EmbeddingModel::load(kind, checkpoint, lease, settings)).await?)
+            }
+            ModelKind::Image => LoadedModel::Image(Box::pin(ImageModel::load(checkpoint, lease, settings)).await?),
+        };
+        Ok(ModelHandle { model, runtime, is_apps: settings.runtime.is_some() })
     };
-    Ok(ModelHandle { model: request.load(kind, build).await?, runtime })
+    request.load(kind, build).await
+}
+
+fn read_language_settings(settings: &mut LoadSettings, options: &JsValue) -> Result<()> {
+    let options = Options::of(options);
+    settings.context_length = options.optional("contextLength", "a positive integer", |value| as_integer(&value))?;
+    settings.parallel = options.optional("parallel", &format!("an integer from 1 to {MAX_PARALLEL}"), |value| {
+        as_integer(&value).filter(|count| (1..=MAX_PARALLEL).contains(count))
+    })?;
+    settings.speculate = options.optional("speculate", "true or false", |value| value.as_bool())?;
+    Ok(())
 }
 
 #[wasm_bindgen(js_name = downloadModel)]
 pub async fn download_model(source: JsValue, options: JsValue) -> Result<()> {
     let fetch = async |kind, checkpoint: &Checkpoint, settings: &LoadSettings| match kind {
-        ModelKind::Language => Box::pin(LanguageModel::download(checkpoint, &settings.progress)).await,
+        ModelKind::Language => Box::pin(LanguageModel::download(checkpoint, settings)).await,
         ModelKind::Embedding | ModelKind::Rerank => {
             Box::pin(EmbeddingModel::download(kind, checkpoint, &settings.progress)).await
         }
         ModelKind::Image => Box::pin(ImageModel::download(checkpoint, settings)).await,
     };
     let (mut request, _abort) = load_request(Some("downloadModel"), &source, &options)?;
-    request.companions = read_companions(ModelKind::Image, &options)?;
+    request.companions = read_companions(&ModelKind::ALL, &options)?;
+    report_phases(&mut request, &options, &PHASES[..2])?;
     request.download(fetch).await
 }
 
 #[wasm_bindgen(js_name = inspectModel)]
-pub async fn inspect_model(source: JsValue, options: JsValue) -> Result<JsValue> {
-    let measure = async |kind, checkpoint: &Checkpoint, settings: &LoadSettings| match kind {
-        ModelKind::Language => Box::pin(LanguageModel::inspect(checkpoint, settings.quantize)).await,
+pub async fn inspect_model(source: JsValue, options: JsValue, runtime: Option<RuntimeHandle>) -> Result<JsValue> {
+    let measure = async |kind, checkpoint: &Checkpoint, settings: &LoadSettings, target: &Target| match kind {
+        ModelKind::Language => Box::pin(LanguageModel::inspect(checkpoint, settings, target)).await,
         ModelKind::Embedding | ModelKind::Rerank => {
-            Box::pin(EmbeddingModel::inspect(kind, checkpoint, settings.quantize)).await
+            Box::pin(EmbeddingModel::inspect(kind, checkpoint, settings, target)).await
         }
-        ModelKind::Image => Box::pin(ImageModel::inspect(checkpoint, settings)).await,
+        ModelKind::Image => Box::pin(ImageModel::inspect(checkpoint, settings, target)).await,
     };
     let (mut request, _abort) = load_request(Some("inspectModel"), &source, &options)?;
-    request.companions = read_companions(ModelKind::Image, &options)?;
+    request.settings.runtime = runtime.map(|handle| handle.runtime().clone());
+    read_language_settings(&mut request.settings, &options)?;
+    request.companions = read_companions(&ModelKind::ALL, &options)?;
     serde_wasm_bindgen::to_value(&request.inspect(measure).await?)
         .map_err(|cause| error!(InvalidModel, "the model is too large to describe: {cause}"))
 }
@@ -136,10 +151,10 @@ impl ModelHandle {
         let as_list =
             |ids: Task<Vec<u32>>| ids.map_ok(|ids| Array::from(&Uint32Array::from(&ids[..])).into()).boxed_local();
         let task = match (&self.model, method) {
-            (LoadedModel::Language(model), "chat" | "completions") => {
+            (LoadedModel::Language(model), "chat" | "completions" | "responses" | "countTokens") => {
                 let accept = emit.clone();
-                let task = model.submit(LanguageCall {
-                    endpoint: if method == "chat" { Endpoint::Chat } else { Endpoint::Completions },
+                let call = LanguageCall {
+                    endpoint: if method == "completions" { Endpoint::Completions } else { Endpoint::Chat },
                     body,
                     pictures: image::pictures(input),
                     arrival: arrival(),
@@ -147,8 +162,13 @@ impl ModelHandle {
                     accepted: Box::new(move || accept(JsValue::NULL)),
                     sink: Box::new(move |chunk| emit(chunk.to_string().into())),
                     load_engine: load_grammar_engine(),
-                })?;
-                task.map_ok(|()| JsValue::UNDEFINED).boxed_local()
+                };
+                let no_result = |task: Task<()>| task.map_ok(|()| JsValue::UNDEFINED).boxed_local();
+                match method {
+                    "countTokens" => model.count_tokens(call)?.map_ok(JsValue::from).boxed_local(),
+                    "responses" => no_result(model.submit_response(call)?),
+                    _ => no_result(model.submit(call)?),
+                }
             }
             (LoadedModel::Language(model), "tokenize") => as_list(model.tokenize(body)?),
             (LoadedModel::Embedding(model), "tokenize") => as_list(model.tokenize(body)?),
@@ -164,9 +184,10 @@ impl ModelHandle {
                 let call = image::call(body, input, random_word(), emit)?;
                 model.submit(call, abort.signal())?.map_ok(image::to_js).boxed_local()
             }
+            (_, "stats") => at_once(stats_of(&self.runtime)?),
             _ => bail!(Internal, "this kind of model has no method {method}"),
         };
-        let task = pending(self.runtime.as_ref(), task);
+        let task = pending(Some(&self.runtime).filter(|_| self.is_apps), task);
         Ok(future_to_promise(async move {
             let _listening = abort;
             Ok(task.await?)

@@ -117,20 +117,25 @@ impl RuntimeHandle {
     }
 
     pub fn stats(&self) -> Result<JsValue> {
-        let ledger = self.runtime().ledger();
-        let stats = Stats {
-            live_objects: self.runtime().heap().live_objects(),
-            gpu_bytes: ledger.bytes(),
-            dispatches: ledger.dispatches(),
-            submits: ledger.submits(),
-            shape_cache: self.store().shape_cache_stats(),
-        };
-        serde_wasm_bindgen::to_value(&stats).map_err(|cause| error!(Internal, "stats: {cause}"))
+        stats_of(self.runtime())
     }
 
     pub fn version(&self) -> String {
         env!("CARGO_PKG_VERSION").into()
     }
+}
+
+/// The `RuntimeStats` of `src/js`.
+pub(super) fn stats_of(runtime: &Runtime) -> Result<JsValue> {
+    let ledger = runtime.ledger();
+    let stats = Stats {
+        live_objects: runtime.heap().live_objects(),
+        gpu_bytes: ledger.bytes(),
+        dispatches: ledger.dispatches(),
+        submits: ledger.submits(),
+        shape_cache: runtime.store().shape_cache_stats(),
+    };
+    serde_wasm_bindgen::to_value(&stats).map_err(|cause| error!(Internal, "stats: {cause}"))
 }
 
 /// A promise of work that has no result.

@@ -45,16 +45,28 @@ pub fn load_request(call: Option<&str>, source: &JsValue, options: &JsValue) -> 
         },
     };
     if let Some(call) = call {
-        let of_models = ["runtime", "worker", "contextLength", "parallel", "speculate", "adapter"];
+        let of_models = ["runtime", "worker", "contextLength", "parallel", "speculate", "adapter", "onPhase"];
         options.warn_of_unknown(call, &[&of_models, ModelKind::Image.companions()].concat());
     }
     Ok((request, abort))
 }
 
-/// The further sources that `options` name for a model of `kind`.
-pub fn read_companions(kind: ModelKind, options: &JsValue) -> Result<Vec<(&'static str, Source)>> {
+/// Has a request tell the `onPhase` of `options` of these `phases`, the first of which begins now.
+pub fn report_phases(request: &mut LoadRequest, options: &JsValue, phases: &'static [&'static str]) -> Result<()> {
+    let callback = Options::of(options).optional("onPhase", "a function", |value| value.dyn_into::<Function>().ok())?;
+    let Some(callback) = callback else { return Ok(()) };
+    request.abort.check()?;
+    let on_phase =
+        move |name: &str| callback.call1(&JsValue::UNDEFINED, &name.into()).map(drop).map_err(Error::foreign);
+    request.settings.progress = request.settings.progress.clone().with_phases(phases, on_phase)?;
+    Ok(())
+}
+
+/// The further sources that `options` name for a model of one of these `kinds`.
+pub fn read_companions(kinds: &[ModelKind], options: &JsValue) -> Result<Vec<(&'static str, Source)>> {
     let options = Options::of(options);
-    let given = kind.companions().iter().filter_map(|&option| Some((option, options.get(option)?)));
+    let given =
+        kinds.iter().flat_map(|kind| kind.companions()).filter_map(|&option| Some((option, options.get(option)?)));
     given.map(|(option, source)| Ok((option, source_from_js(option, &source)?))).collect()
 }
 

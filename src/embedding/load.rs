@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::head::{DenseSpec, HeadSpec};
 use super::model::{EmbeddingModel, EmbeddingText};
-use super::network::longest_input;
+use super::network::{BATCH_TOKENS, EncoderNetwork, longest_input, rows_for};
 use super::recipe::{MODULES, ModuleEntry, ModuleList, Recipe, RecipeFiles, SETTINGS, TRANSFORMER};
 use super::session::EmbeddingSpec;
 use crate::backend::Executor;
@@ -15,7 +15,7 @@ use crate::base::fields::Fields;
 use crate::base::js_host::warn;
 use crate::base::{Result, alternatives, json};
 use crate::models::encoder::{Encoder, EncoderConfig};
-use crate::serve::{Lease, LoadSettings, ModelInfo, ModelKind, Resident};
+use crate::serve::{Lease, LoadSettings, ModelInfo, ModelKind, Needs, Resident, Target};
 use crate::source::{Checkpoint, Part, Progress, TensorIndex};
 use crate::text::{Tokenizer, TokenizerConfig, TokenizerFile};
 use crate::weights::{Quantize, WeightLoader, budget};
@@ -55,6 +55,16 @@ impl EncoderFiles {
         Encoder::new(&self.config, weights)?;
         self.recipe.head.declare(&self.config, weights).map(drop)
     }
+
+    /// With the largest batch.
+    fn needs(&self, target: &Target, quantize: Option<Quantize>, max_length: u32) -> Result<Needs> {
+        let (mut weights, mut footprint) = (target.weights(&self.tensors, quantize), target.footprint());
+        let ending = (&self.recipe.poolings[..], &self.recipe.head);
+        let network = EncoderNetwork::declare(&target.runtime, &self.config, ending, &mut weights, max_length)?;
+        footprint.add(&|program| network.record(rows_for(BATCH_TOKENS.max(max_length)), program))?;
+        let bytes = footprint.bytes().max(weights.peak_bytes());
+        Ok(Needs { bytes, least_bytes: bytes, is_bindable: footprint.is_bindable() })
+    }
 }
 
 impl EmbeddingModel {
@@ -91,10 +101,17 @@ impl EmbeddingModel {
     }
 
     /// Reads the configs and the headers alone.
-    pub async fn inspect(kind: ModelKind, checkpoint: &Checkpoint, quantize: Option<Quantize>) -> Result<ModelInfo> {
-        let files = EncoderFiles::read(kind, checkpoint).await?;
+    pub async fn inspect(
+        kind: ModelKind,
+        checkpoint: &Checkpoint,
+        settings: &LoadSettings,
+        target: &Target,
+    ) -> Result<ModelInfo> {
+        let (files, quantize) = (EncoderFiles::read(kind, checkpoint).await?, settings.quantize);
         let weights = budget::measure(&files.tensors, quantize, &|weights| files.declare(weights))?;
-        Ok(ModelInfo::new(&files.config.architecture, &[weights], checkpoint.is_cached()))
+        let info = ModelInfo::new(kind, &files.config.architecture, &[weights], checkpoint.is_cached());
+        let max_length = files.recipe.max_length.min(longest_input(&files.config, target.max_tensor_bytes()));
+        Ok(info.running_on(target, max_length, files.needs(target, quantize, max_length)))
     }
 }
 

@@ -119,12 +119,11 @@ impl<'a> EmbeddingRequest<'a> {
 pub(super) fn check_ids(path: &str, ids: Vec<u32>, model: &EmbeddingText) -> Result<Vec<u32>> {
     let (most, vocab_size) = (model.recipe.max_length as usize, model.vocab_size);
     ensure!(!ids.is_empty(), InvalidArgument, "{path}: expected at least one token, found none");
-    ensure!(
-        ids.len() <= most,
-        ContextOverflow,
-        "{path}: expected at most {most} tokens, the maximum context length, found {}",
-        ids.len()
-    );
+    let count = ids.len();
+    if count > most {
+        let expected = format!("expected at most {most} tokens, the maximum context length");
+        return Err(error!(ContextOverflow, "{path}: {expected}, found {count}").with_sizes(count, most as u32));
+    }
     match ids.iter().find(|&&id| id >= vocab_size) {
         Some(id) => bail!(InvalidArgument, "{path}: expected token ids below {vocab_size}, found {id}"),
         None => Ok(ids),

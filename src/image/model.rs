@@ -4,13 +4,14 @@ use std::rc::Rc;
 
 use super::job::{ImageCall, ImageJob};
 use super::prompt::PromptReader;
-use super::request::ImageRequest;
+use super::rehearsal;
+use super::request::{ImageRequest, MAX_TEXT_TOKENS};
 use super::session::ImageSession;
 use super::spec::ImageSpec;
 use crate::base::{Result, Signal};
 use crate::ensure;
 use crate::media::Bitmap;
-use crate::serve::{Host, Lease, LoadSettings, ModelInfo, ModelKind, Resident, Task};
+use crate::serve::{Host, Lease, LoadSettings, ModelInfo, ModelKind, Resident, Target, Task};
 use crate::source::Checkpoint;
 
 pub struct Image {
@@ -44,10 +45,10 @@ impl ImageModel {
     }
 
     /// Reads the configs and the headers alone.
-    pub async fn inspect(checkpoint: &Checkpoint, settings: &LoadSettings) -> Result<ModelInfo> {
-        ImageSpec::read(checkpoint, settings)
-            .await?
-            .describe(checkpoint.is_cached() && settings.companions.are_cached())
+    pub async fn inspect(checkpoint: &Checkpoint, settings: &LoadSettings, target: &Target) -> Result<ModelInfo> {
+        let spec = ImageSpec::read(checkpoint, settings).await?;
+        let info = spec.describe(checkpoint.is_cached() && settings.companions.are_cached())?;
+        Ok(info.running_on(target, MAX_TEXT_TOKENS, rehearsal::needs(&spec, target)))
     }
 
     /// Checks a request and gives it a place in line.

@@ -83,7 +83,7 @@ impl ImageSpec {
     }
 
     pub fn describe(&self, cached: bool) -> Result<ModelInfo> {
-        Ok(ModelInfo::new(PIPELINE, &self.measure()?, cached))
+        Ok(ModelInfo::new(ModelKind::Image, PIPELINE, &self.measure()?, cached))
     }
 
     /// What the VAE, the transformer and the text encoder each take.
@@ -114,14 +114,15 @@ impl ImageSpec {
     }
 
     /// For the VAE, the transformer and the text encoder.
+    pub(super) fn parts(&self) -> [(&TensorIndex, Option<Quantize>); 3] {
+        [(&self.vae_tensors, None), (&self.transformer_tensors, self.quantize), (&self.text_tensors, self.quantize)]
+    }
+
+    /// For those [`parts`](Self::parts).
     pub(super) fn loaders(&self, runtime: &Runtime) -> Result<[WeightLoader; 3]> {
-        let loader =
-            |tensors, quantize| WeightLoader::new(runtime, tensors).map(|weights| weights.quantizing(quantize));
-        Ok([
-            loader(&self.vae_tensors, None)?,
-            loader(&self.transformer_tensors, self.quantize)?,
-            loader(&self.text_tensors, self.quantize)?,
-        ])
+        let loader = |(tensors, quantize)| WeightLoader::new(runtime, tensors).map(|own| own.quantizing(quantize));
+        let [vae, transformer, text] = self.parts().map(loader);
+        Ok([vae?, transformer?, text?])
     }
 
     pub(super) async fn load_text_encoder(&self, runtime: &Runtime, progress: &Progress) -> Result<TextEncoder> {

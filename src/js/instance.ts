@@ -71,7 +71,8 @@ export class Instance {
   /** `src/base/package.rs` is the other side. */
   #introducePackage(): void {
     this.bindings.setup({
-      makeError: (code: HoldfastErrorCode, message: string) => new HoldfastError(code, message),
+      makeError: (code: HoldfastErrorCode, message: string, promptTokens?: number, contextLength?: number) =>
+        new HoldfastError(code, message, { promptTokens, contextLength }),
       loadSandbox,
       startCpu: async () => (await import('./cpu/device.js')).CpuDevice.start(),
       openPath,

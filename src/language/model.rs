@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::rc::{Rc, Weak};
 
+use futures::TryFutureExt;
 use futures::future::try_join_all;
 use serde_json::Value;
 
@@ -10,22 +11,21 @@ use super::engine::{Engine, GenerationJob, Sampling};
 use super::model_text::ModelText;
 use super::openai::choice::Choice;
 use super::openai::guide::{Guide, Guides, LoadEngine};
-use super::openai::prompt;
+use super::openai::prompt::{self, ALWAYS_COUNTED_BYTES};
 use super::openai::request::{Arrival, CompletionRequest, Endpoint, Limits};
 use super::openai::response::{CompletionResponse, Sink};
+use super::openai::responses::{self, RecentItems};
 use super::openai::writer::ChoiceWriter;
 use crate::base::fields::wrong;
-use crate::base::{Error, Result, Signal};
+use crate::base::{Code, Error, Result, Signal};
+use crate::error;
 use crate::media::PendingBitmap;
 use crate::serve::{Host, InputLimits, ModelKind, Task};
 use crate::text::MAX_TEXT_BYTES;
-use crate::vision::{SeenPicture, Vision};
-use crate::{ensure, error};
+use crate::vision::{ChatPictures, SeenPicture, Vision};
 
 /// Separates the seeds of a prompt's choices. It is not 1, so that requests with neighbouring seeds share no choice.
 const SEED_STRIDE: u64 = 0x9e37_79b9_7f4a_7c15;
-/// A prompt of this length is always tokenized, since a template or a normalizer may drop some of it.
-const MIN_PROMPT_CHARACTERS: usize = 1 << 16;
 
 /// A request as it arrives.
 pub struct LanguageCall {
@@ -49,16 +49,19 @@ pub struct LanguageModel<E> {
     /// Tasks hold the engine weakly, so that disposal frees it at once.
     parts: RefCell<Option<(Rc<E>, Rc<Guides>)>>,
     vision: Option<Rc<Vision>>,
+    recent_items: RecentItems,
     /// Its line orders the requests of a model that runs one at a time.
     host: Host<()>,
 }
 
 impl<E: Engine + 'static> LanguageModel<E> {
     pub fn new(name: &str, text: ModelText, engine: E) -> Self {
-        let limits = Limits { context_length: engine.context_length(), vocab_size: engine.vocab_size() };
+        let context_length = engine.context_length();
+        let limits = Limits { context_length, max_prompt: context_length - 1, vocab_size: engine.vocab_size() };
         let text = Rc::new(text);
         let parts = RefCell::new(Some((Rc::new(engine), Rc::new(Guides::new(text.clone(), limits.vocab_size)))));
-        Self { name: name.into(), text, limits, parts, vision: None, host: Host::new(ModelKind::Language, ()) }
+        let (recent_items, host) = (RecentItems::default(), Host::new(ModelKind::Language, ()));
+        Self { name: name.into(), text, limits, parts, vision: None, recent_items, host }
     }
 
     pub(super) fn seeing(self, vision: Option<Vision>) -> Self {
@@ -75,19 +78,10 @@ impl<E: Engine + 'static> LanguageModel<E> {
             let parts = self.parts.borrow();
             let (engine, guides) = parts.as_ref().ok_or_else(disposed)?;
             let mut ticket = Some(ticket).filter(|_| engine.parallel() == 1);
-            let (engine, guides, vision) = (Rc::downgrade(engine), guides.clone(), self.vision.clone());
+            let (engine, guides) = (Rc::downgrade(engine), guides.clone());
+            let mut pictures = ChatPictures::new(self.vision.clone(), pictures);
             Ok(Box::pin(async move {
-                let mut request = CompletionRequest::read(endpoint, &body, &text, limits, arrival).await?;
-                drop(body);
-                let (prompt, mut unseen) = (&mut request.prompts[0], Vec::new());
-                if let Some(vision) = vision.as_ref().filter(|_| !prompt.picture_paths.is_empty()) {
-                    let has_all = prompt.picture_paths.len() == pictures.len();
-                    ensure!(has_all, InvalidArgument, "messages: expected pictures in plain objects and arrays");
-                    let pending = prompt.picture_paths.iter().zip(pictures);
-                    let placing = vision.place(&mut prompt.tokens, pending, &text.tokenizer, limits.context_length);
-                    (prompt.pictures, unseen) = Box::pin(placing).await?;
-                }
-                let request = Rc::new(request);
+                let request = Rc::new(read(endpoint, body, &text, limits, arrival, &mut pictures).await?);
                 if let Some(grammar) = &request.grammar {
                     guides.check(grammar, &load_engine).await?;
                 }
@@ -98,13 +92,30 @@ impl<E: Engine + 'static> LanguageModel<E> {
                 if let Some(ticket) = &mut ticket {
                     ticket.turn().await;
                 }
-                if let Some(vision) = vision {
-                    vision.encode(unseen).await?;
-                }
+                pictures.encode(request.prompts[0].pictures.len()).await?;
                 let response = CompletionResponse::new(request.clone(), text.clone(), &name, arrival, sink);
                 let completion = start_choices(&engine, guides, &text, &request, response, &abort)?;
                 drop(ticket);
                 completion.await
+            }))
+        })
+    }
+
+    /// As [`submit`](Self::submit), for a request to the Responses API. Its `endpoint` is that of a chat.
+    pub fn submit_response(&self, call: LanguageCall) -> Result<Task<()>> {
+        self.host.check()?;
+        let (body, sink) = responses::translate(&call.body, &self.recent_items, call.sink)?;
+        Ok(Box::pin(self.submit(LanguageCall { body, sink, ..call })?.map_err(responses::rename_field)))
+    }
+
+    /// The `prompt_tokens` that a chat would have, whether or not they fit. It does not wait for running requests.
+    pub fn count_tokens(&self, call: LanguageCall) -> Result<Task<usize>> {
+        let LanguageCall { endpoint, body, pictures, arrival, abort, .. } = call;
+        let (text, limits) = (self.text.clone(), Limits { max_prompt: u32::MAX, ..self.limits });
+        let mut pictures = ChatPictures::new(self.vision.clone(), pictures);
+        self.host.submit(&abort, |_ticket| {
+            Ok(Box::pin(async move {
+                Ok(read(endpoint, body, &text, limits, arrival, &mut pictures).await?.prompts[0].tokens.len())
             }))
         })
     }
@@ -118,7 +129,7 @@ impl<E: Engine + 'static> LanguageModel<E> {
     pub fn input_limits(&self) -> InputLimits {
         let tokens = self.limits.context_length;
         let spelled = (tokens as usize).saturating_mul(self.text.tokenizer.longest_token_bytes());
-        InputLimits { tokens, characters: spelled.clamp(MIN_PROMPT_CHARACTERS, MAX_TEXT_BYTES), dimensions: 0 }
+        InputLimits { tokens, characters: spelled.clamp(ALWAYS_COUNTED_BYTES, MAX_TEXT_BYTES), dimensions: 0 }
     }
 
     /// It does not wait for running requests.
@@ -140,6 +151,24 @@ impl<E: Engine + 'static> LanguageModel<E> {
         self.host.dispose();
         self.vision.iter().for_each(|vision| vision.dispose());
         self.parts.take();
+    }
+}
+
+/// Takes the body, so that it is freed before the reply begins.
+async fn read(
+    endpoint: Endpoint,
+    body: Value,
+    text: &ModelText,
+    limits: Limits,
+    arrival: Arrival,
+    pictures: &mut ChatPictures,
+) -> Result<CompletionRequest> {
+    match CompletionRequest::read(endpoint, &body, text, limits, arrival, pictures).await {
+        // It was refused by its length, before any token was counted.
+        Err(error) if error.code == Code::ContextOverflow && error.sizes.is_none() => {
+            Err(error.with_sizes(limits.context_length as usize, limits.context_length))
+        }
+        outcome => outcome,
     }
 }
 

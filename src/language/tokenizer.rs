@@ -5,7 +5,8 @@ use serde_json::Value;
 
 use super::files::TextSource;
 use super::model_text::ModelText;
-use super::openai::prompt::{Chat, token_ids};
+use super::openai::chat::Chat;
+use super::openai::prompt::token_ids;
 use super::openai::tools::Tools;
 use crate::base::Result;
 use crate::base::fields::Fields;
@@ -47,10 +48,7 @@ impl StandaloneTokenizer {
     pub fn apply_chat_template(&self, call: &Value, local_time: u64) -> Result<Value> {
         let fields = Fields::of_argument("", call)?;
         let (tools, tokenize) = (Tools::read(&fields)?, fields.flag("tokenize")?);
-        let mut chat = Chat::read(&fields, &self.0, tools.as_ref(), local_time)?;
-        if let Some(is_added) = fields.flag("add_generation_prompt")? {
-            chat.variables.insert("add_generation_prompt".into(), is_added.into());
-        }
+        let chat = Chat::read(&fields, &self.0, tools.as_ref(), local_time)?;
         fields.finish()?;
         let text = chat.render()?;
         if tokenize == Some(false) {

@@ -1,6 +1,6 @@
 //! The steps around a load that do not depend on the kind of model.
 
-use super::info::ModelInfo;
+use super::info::{ModelInfo, Target};
 use super::kind::ModelKind;
 use super::lease::Lease;
 use crate::backend::Executor;
@@ -59,6 +59,18 @@ impl LoadSettings {
             }
             error
         })
+    }
+
+    /// Takes the device that a load would, for as long as it takes to learn its limits.
+    async fn target(&self, kind: ModelKind) -> Result<Target> {
+        match self.lease(kind).await {
+            Ok(runtime) => {
+                let available = runtime.ledger().budget().map(|_| runtime.ledger().available());
+                Ok(Target::new(Executor::of(&runtime).ok().as_ref(), available))
+            }
+            Err(error) if error.code == Code::InvalidArgument => Err(error),
+            Err(_) => Ok(Target::new(None, self.memory_budget)),
+        }
     }
 }
 
@@ -119,10 +131,11 @@ impl LoadRequest {
     /// Has `measure` describe the checkpoint as the kind of model that it is. Nothing is stored, and no GPU is needed.
     pub async fn inspect(
         self,
-        measure: impl AsyncFn(ModelKind, &Checkpoint, &LoadSettings) -> Result<ModelInfo>,
+        measure: impl AsyncFn(ModelKind, &Checkpoint, &LoadSettings, &Target) -> Result<ModelInfo>,
     ) -> Result<ModelInfo> {
         let attempt = async |opened: &[Checkpoint]| {
-            measure(self.detect(&opened[0]).await?, &opened[0], &self.settings_with(opened)).await
+            let kind = self.detect(&opened[0]).await?;
+            measure(kind, &opened[0], &self.settings_with(opened), &self.settings.target(kind).await?).await
         };
         self.abort.race(Checkpoint::inspect(self.wanted(), attempt)).await
     }

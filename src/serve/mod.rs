@@ -13,7 +13,7 @@ mod queue;
 mod resident;
 
 pub use host::{Host, Task};
-pub use info::{InputLimits, ModelInfo};
+pub use info::{InputLimits, ModelInfo, Needs, Target};
 pub use kind::ModelKind;
 pub use lease::Lease;
 pub use load::{Companions, LoadRequest, LoadSettings};

@@ -28,6 +28,25 @@ impl Progress {
         })))
     }
 
+    /// Also tells `on_phase` of each of a load's `phases` once, in order: of the first now, of the second at the first
+    /// report, and of the third at the last.
+    pub fn with_phases(
+        self,
+        phases: &'static [&'static str],
+        on_phase: impl Fn(&str) -> Result<()> + 'static,
+    ) -> Result<Self> {
+        let told = Cell::new(0);
+        let tell = move |count: usize| {
+            phases.iter().take(count).skip(told.replace(told.get().max(count))).try_for_each(|name| on_phase(name))
+        };
+        tell(1)?;
+        Ok(Self(Some(Rc::new(move |phase, loaded, total| {
+            tell(2)?;
+            self.report(phase, loaded, total)?;
+            if loaded == total { tell(3) } else { Ok(()) }
+        }))))
+    }
+
     pub fn report(&self, phase: &str, loaded: u64, total: u64) -> Result<()> {
         self.0.as_ref().map_or(Ok(()), |callback| callback(phase, loaded, total))
     }

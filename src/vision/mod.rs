@@ -1,5 +1,6 @@
 //! Pictures in a chat: from pixels to the rows that stand in a prompt for their tokens' embeddings.
 
+mod chat;
 mod files;
 mod gallery;
 mod processor;
@@ -8,10 +9,12 @@ mod tower;
 
 use std::rc::Rc;
 
+pub use chat::ChatPictures;
 pub use gallery::{FIRST_PICTURE_ID, Gallery, SeenPicture};
 pub use sizing::MAX_WHOLE_PATCHES;
 pub use tower::TowerTensors;
 
+use self::chat::SpelledPicture;
 use self::files::TowerFiles;
 use self::processor::BOUNDARY;
 use self::tower::TowerSession;
@@ -27,9 +30,6 @@ use crate::text::Tokenizer;
 
 const MAX_SIDE: u32 = 1 << 14;
 const MAX_PIXELS: u32 = 1 << 26;
-
-/// The pictures of a request that the tower has yet to see.
-pub type Pictures = Vec<(Rc<SeenPicture>, Bitmap)>;
 
 /// All that a language model needs to see. Its tower is loaded when the first picture arrives.
 pub struct Vision {
@@ -61,46 +61,9 @@ impl Vision {
         Ok(Some(Self { family, placeholder, files, gallery: gallery.clone(), host }))
     }
 
-    /// Decodes the pictures, each of which comes with its path in the request, and puts their ids in the place of the
-    /// one token that the template wrote for each. The prompt must stay shorter than `context_length`.
-    ///
-    /// Gives all the pictures, which the request must hold until it ends, and those that need the tower.
-    pub async fn place(
-        &self,
-        prompt: &mut Vec<u32>,
-        pending: impl ExactSizeIterator<Item = (&String, PendingBitmap)>,
-        tokenizer: &Tokenizer,
-        context_length: u32,
-    ) -> Result<(Vec<Rc<SeenPicture>>, Pictures)> {
-        let (count, found) = (pending.len(), prompt.iter().filter(|&&id| id == self.placeholder).count());
-        ensure!(
-            count == found,
-            InvalidArgument,
-            "messages: expected the picture token once for each picture, {count} in all, found {found}"
-        );
-        let mut texts = prompt.split(|&id| id == self.placeholder);
-        let (mut tokens, mut length) = (texts.next().unwrap_or_default().to_vec(), prompt.len());
-        let (mut pictures, mut unseen) = (Vec::new(), Vec::new());
-        for ((path, decoding), text) in pending.zip(texts) {
-            let spelled = async { self.spell(check_size(decoding.await?)?, tokenizer).await };
-            let (picture, bitmap, ids) = spelled.await.map_err(|error| error.context(path))?;
-            length += ids.len() - 1;
-            ensure!(
-                length < context_length as usize,
-                ContextOverflow,
-                "{path}: with the {} tokens of this picture the prompt has at least {length}, and the maximum context \
-                 length of {context_length} tokens must hold it and a reply",
-                ids.len()
-            );
-            tokens.extend(ids.iter().chain(text));
-            unseen.extend((!picture.is_whole()).then(|| (picture.clone(), bitmap)));
-            pictures.push(picture);
-        }
-        *prompt = tokens;
-        Ok((pictures, unseen))
-    }
-
-    async fn spell(&self, bitmap: Bitmap, tokenizer: &Tokenizer) -> Result<(Rc<SeenPicture>, Bitmap, Vec<u32>)> {
+    /// Decodes a picture, and finds the ids that stand for it in a prompt.
+    async fn spell(&self, decoding: &mut PendingBitmap, tokenizer: &Tokenizer) -> Result<SpelledPicture> {
+        let bitmap = check_size(decoding.await?)?;
         let (processor, _) = self.files.read().await?;
         let tiling = processor.tiling(bitmap.size)?;
         let grid = (self.family == TowerFamily::Qwen).then_some(tiling.tokens);
@@ -110,29 +73,26 @@ impl Vision {
             ids.extend(tokenizer.encode_short(&processor.text_before(tiling, tile))?);
             ids.extend(own.by_ref().take(tiling.tokens.area() as usize));
         }
-        Ok((picture, bitmap, ids))
+        Ok(SpelledPicture { bitmap: (!picture.is_whole()).then_some(bitmap), picture, ids })
     }
 
     /// Runs the tiles that the tower has not seen yet. Requests take turns, so two with one picture share the work.
-    pub async fn encode(&self, pictures: Pictures) -> Result<()> {
-        for (picture, bitmap) in pictures {
-            let files = self.files.clone();
-            let task = self.host.submit(&Signal::default(), |mut ticket| {
-                Ok(Box::pin(async move {
-                    let tower = ticket.turn().await;
-                    if picture.is_whole() {
-                        return Ok(());
-                    }
-                    let (processor, _) = files.read().await?;
-                    let tiles = processor.cut(&bitmap).await?;
-                    let work =
-                        async |session: &mut TowerSession, (): &mut ()| session.run(processor, &tiles, &picture).await;
-                    tower.run(&mut (), |()| picture.rows() as usize, work).await
-                }))
-            });
-            task?.await?;
-        }
-        Ok(())
+    async fn encode(&self, picture: Rc<SeenPicture>, bitmap: Bitmap) -> Result<()> {
+        let files = self.files.clone();
+        let task = self.host.submit(&Signal::default(), |mut ticket| {
+            Ok(Box::pin(async move {
+                let tower = ticket.turn().await;
+                if picture.is_whole() {
+                    return Ok(());
+                }
+                let (processor, _) = files.read().await?;
+                let tiles = processor.cut(&bitmap).await?;
+                let work =
+                    async |session: &mut TowerSession, (): &mut ()| session.run(processor, &tiles, &picture).await;
+                tower.run(&mut (), |()| picture.rows() as usize, work).await
+            }))
+        });
+        task?.await
     }
 
     pub fn dispose(&self) {

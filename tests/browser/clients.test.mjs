@@ -1,53 +1,39 @@
-// The openai package and the Vercel AI SDK, unchanged, with `model.fetch` in the place of the network.
-/* global clients, openai, embedder, provider, messages */
+// The openai package, the Vercel AI SDK and LangChain on `model.fetch`. responses.test.mjs has the Responses API.
+/* global clients, openai, embedder, provider, langChain, messages */
 import assert from 'node:assert/strict';
-import * as esbuild from 'esbuild-wasm';
-import { ROOT } from '../../scripts/lib/project.mjs';
-import { TINY_LLAMA, browserTest, expectedCases } from '../support/browser.mjs';
+import path from 'node:path';
+import { test } from 'node:test';
+import { FIXTURES, TINY_LLAMA, browserTest, expectedCases } from '../support/browser.mjs';
+import { addClients } from '../support/clients.mjs';
 import { SCHEMAS, assertFits, toolOf } from '../support/schemas.mjs';
+import { typeErrors } from '../support/types.mjs';
 
 const [SHORT, CHAT] = expectedCases('llama');
 const TINY_ENCODER = '/fixtures/models/bert';
 const GREEDY = { model: 'any', messages: CHAT.messages, temperature: 0, max_tokens: CHAT.tokens.length };
 
-async function bundleClients() {
-  const contents = `export { default as OpenAI } from 'openai';
-    export { createOpenAICompatible } from '@ai-sdk/openai-compatible';
-    export { Output, embedMany, generateText, jsonSchema, stepCountIs, streamText, tool } from 'ai';`;
-  const stdin = { contents, resolveDir: ROOT };
-  const { outputFiles } = await esbuild.build({ stdin, bundle: true, format: 'esm', write: false });
-  await esbuild.stop();
-  return outputFiles[0].text;
-}
-
-/** Gives the page both models, the packages as `clients`, and `openai(model)` and `provider(model)`. */
-async function setUp(page, mounts, options) {
-  const script = await bundleClients();
-  const headers = { 'content-type': 'text/javascript' };
-  mounts['clients.js'] = (_request, response) => response.writeHead(200, headers).end(script);
+/** Gives the page the clients, and both models. */
+async function setUp(page, mounts) {
+  await addClients(page, mounts);
   await page.evaluate(
     async ([language, encoder, options, GREEDY]) => {
-      const clients = await import('/clients.js');
-      const baseURL = 'http://holdfast.invalid/v1';
       Object.assign(globalThis, {
-        clients,
         GREEDY,
         messages: [{ role: 'user', content: 'Go' }],
         model: await holdfast.loadLanguageModel(language, options),
         embedder: await holdfast.loadEmbeddingModel(encoder, options),
-        openai: ({ fetch }) => new clients.OpenAI({ baseURL, fetch, apiKey: 'none', dangerouslyAllowBrowser: true }),
-        provider: ({ fetch }) => {
-          const features = { includeUsage: true, supportsStructuredOutputs: true };
-          return clients.createOpenAICompatible({ name: 'holdfast', baseURL, fetch, ...features });
-        },
       });
     },
-    [TINY_LLAMA, TINY_ENCODER, { cache: false, backend: 'auto', ...options }, GREEDY],
+    [TINY_LLAMA, TINY_ENCODER, { cache: false, backend: 'auto' }, GREEDY],
   );
 }
 
+test("the openai package's types compile as arguments", () => {
+  assert.deepEqual(typeErrors(path.join(FIXTURES, 'openai-types.ts'), undefined, { skipLibCheck: true }), []);
+});
+
 browserTest('OpenAI clients', async (page, { mounts, t }) => {
-  await setUp(page, mounts, {});
+  await setUp(page, mounts);
   const input = ['kelp', 'a holdfast grips the rock'];
   const { data } = await page.evaluate((input) => embedder.embeddings.create({ input }), input);
   const vectors = data.map(({ embedding }) => embedding.map(Math.fround));
@@ -159,6 +145,39 @@ browserTest('OpenAI clients', async (page, { mounts, t }) => {
     }, SCHEMAS.enums);
     assert.deepEqual([runs[0].reasons, runs[0].inputs.length, runs[1]], [['tool-calls', 'tool-calls'], 2, runs[0]]);
     for (const input of runs[0].inputs) assertFits(SCHEMAS.enums, JSON.stringify(input));
+  });
+
+  for (const useResponsesApi of [false, true]) {
+    await t.test(`LangChain, with useResponsesApi: ${useResponsesApi}`, async () => {
+      const { object, calls, ...found } = await page.evaluate(
+        async ([useResponsesApi, schema, tool]) => {
+          const chat = langChain(model, { useResponsesApi, temperature: 0, maxTokens: GREEDY.max_tokens });
+          const pieces = await Array.fromAsync(await chat.stream(GREEDY.messages));
+          const free = langChain(model, { useResponsesApi, modelKwargs: { seed: 1 } });
+          const called = await free.bindTools([tool], { tool_choice: 'tide' }).invoke(messages);
+          const result = { role: 'tool', tool_call_id: called.tool_calls[0].id, content: 'low' };
+          return {
+            texts: [(await chat.invoke(GREEDY.messages)).text, pieces.map((piece) => piece.text).join('')],
+            object: await free.withStructuredOutput(schema, { method: 'jsonSchema' }).invoke(messages),
+            calls: called.tool_calls,
+            next: (await chat.bindTools([tool]).invoke([...messages, called, result])).type,
+            overflow: await chat.invoke('~'.repeat(2000)).catch((error) => error.name),
+          };
+        },
+        [useResponsesApi, SCHEMAS.nested, toolOf('tide', SCHEMAS.enums)],
+      );
+      assertFits(SCHEMAS.nested, JSON.stringify(object));
+      assertFits(SCHEMAS.enums, JSON.stringify(calls[0].args));
+      assert.deepEqual(found, { texts: [CHAT.text, CHAT.text], next: 'ai', overflow: 'ContextOverflowError' });
+    });
+  }
+
+  await t.test("LangChain's embeddings", async () => {
+    const found = await page.evaluate((input) => {
+      const configuration = { fetch: embedder.fetch, baseURL: 'http://holdfast.invalid/v1' };
+      return new clients.OpenAIEmbeddings({ apiKey: 'none', configuration }).embedDocuments(input);
+    }, input);
+    assert.deepEqual(found, vectors);
   });
 
   await t.test('an abort or a cancelled body stops the model', async () => {

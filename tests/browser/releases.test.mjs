@@ -8,24 +8,12 @@ import { output } from '../../scripts/lib/commands.mjs';
 import { readJson } from '../../scripts/lib/project.mjs';
 import { FIXTURES, PACKAGE, browserTest } from '../support/browser.mjs';
 import { temporaryFolder } from '../support/folders.mjs';
+import { typeErrors } from '../support/types.mjs';
 
 const RELEASES = path.join(FIXTURES, 'releases');
 const CURRENT = path.join(PACKAGE, 'dist/index.d.ts');
 /** The types whose values an app makes. It receives those of all others. */
 const INPUTS = /(Options|Request|Source)$|^(ChatMessage|Tool|ReferenceImage|DType)$/;
-
-/** What a strict tsc says of `file`, when `holdfast` has the declarations in `declarations`. */
-function typeErrors(file, declarations) {
-  const strict = { strict: true, exactOptionalPropertyTypes: true, noUncheckedIndexedAccess: true };
-  const target = { module: 'preserve', target: 'es2022', types: [], skipDefaultLibCheck: true };
-  const { options } = ts.convertCompilerOptionsFromJson(
-    { ...strict, ...target, paths: { holdfast: [declarations] } },
-    '.',
-  );
-  return ts.getPreEmitDiagnostics(ts.createProgram([file], options)).map(({ file, start, messageText }) => {
-    return `${file?.text.slice(start).split('\n')[0]}: ${ts.flattenDiagnosticMessageText(messageText, '\n')}`;
-  });
-}
 
 function exportsOf(declarations) {
   return [...declarations.matchAll(/^export (?:declare )?(class|function|interface|type) (\w+)/gm)].map((found) =>

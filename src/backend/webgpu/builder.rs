@@ -20,7 +20,7 @@ use crate::ops::Program;
 pub struct Builder(ScratchPool);
 
 impl Builder {
-    pub async fn plan(&self, device: &Device, program: Program) -> Result<Plan> {
+    pub async fn plan(&self, device: &Device, program: &Program) -> Result<Plan> {
         let _trim = self.0.trim_later();
         self.build(device, &lower_for(device, program).await?).await
     }
@@ -58,7 +58,7 @@ impl Builder {
     }
 
     pub async fn start_compiling(device: &Device, program: Program) -> Result<LocalBoxFuture<'static, Result<()>>> {
-        Ok(Shaders::of(&lower_for(device, program).await?)?.compile(device).map_ok(drop).boxed_local())
+        Ok(Shaders::of(&lower_for(device, &program).await?)?.compile(device).map_ok(drop).boxed_local())
     }
 
     /// Frees the scratch memory that no plan holds.
@@ -68,7 +68,7 @@ impl Builder {
 }
 
 /// A browser may offer subgroup matrices, and yet refuse our shader.
-async fn lower_for(device: &Device, program: Program) -> Result<Lowered> {
+async fn lower_for(device: &Device, program: &Program) -> Result<Lowered> {
     let capabilities = device.capabilities();
     if capabilities.subgroup_matrices {
         match device.compile(&Rc::new(subgroup_matrix_shader(capabilities)?)).await {
@@ -79,5 +79,5 @@ async fn lower_for(device: &Device, program: Program) -> Result<Lowered> {
             _ => device.closed().check()?,
         }
     }
-    lower(&program, device.capabilities())
+    lower(program, device.capabilities())
 }

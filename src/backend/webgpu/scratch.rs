@@ -1,11 +1,10 @@
 //! The scratch buffers that the plans of one model, or of one captured function, share.
 
 use std::cell::RefCell;
-use std::cmp::Reverse;
 
 use super::template::has_failed;
+use crate::backend::assign::share;
 use crate::base::Result;
-use crate::base::sort::SharedSort;
 use crate::gpu::{Buffer, Device};
 
 /// Plans that took from one pool must not overlap: each is submitted to its end before another starts.
@@ -13,29 +12,20 @@ use crate::gpu::{Buffer, Device};
 pub struct ScratchPool(RefCell<Vec<Buffer>>);
 
 impl ScratchPool {
-    /// A buffer for each size: the tightest in the pool, largest sizes first, or else a new one. Those of a lost
-    /// device, and those whose allocation failed, leave the pool.
+    /// A buffer for each size, from the pool or new. Those of a lost device, and those whose allocation failed, leave
+    /// the pool.
     pub(super) fn take(&self, device: &Device, sizes: &[u64]) -> Result<Vec<Buffer>> {
         let mut pool = self.0.borrow_mut();
         pool.retain(|buffer| buffer.device() == device && !buffer.checks().into_iter().any(has_failed));
-        let mut free = pool.clone();
-        let mut order: Vec<_> = sizes.iter().copied().enumerate().collect();
-        order.order_by_key(|&(_, bytes)| Reverse(bytes));
+        let shared = share(&pool.iter().map(Buffer::size).collect::<Vec<_>>(), sizes);
         let mut taken = Vec::new();
-        for (slot, bytes) in order {
-            let fitting = (0..free.len()).filter(|&at| free[at].size() >= bytes).min_by_key(|&at| free[at].size());
-            let buffer = match fitting {
-                Some(at) => free.swap_remove(at),
-                None => {
-                    let buffer = Buffer::storage(device, bytes, "scratch memory")?;
-                    pool.push(buffer.clone());
-                    buffer
-                }
-            };
-            taken.push((slot, buffer));
+        for (at, &bytes) in shared.into_iter().zip(sizes) {
+            if at.is_none() {
+                pool.push(Buffer::storage(device, bytes, "scratch memory")?);
+            }
+            taken.push(pool[at.unwrap_or(pool.len() - 1)].clone());
         }
-        taken.order_by_key(|&(slot, _)| slot);
-        Ok(taken.into_iter().map(|(_, buffer)| buffer).collect())
+        Ok(taken)
     }
 
     /// Frees the buffers that no plan holds.

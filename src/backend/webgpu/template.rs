@@ -7,7 +7,6 @@ use futures::FutureExt;
 use super::launch::PARAMS_BYTES;
 use super::lower::{Lowered, lower};
 use super::plan::Shaders;
-use crate::backend::assign::assign;
 use crate::base::Result;
 use crate::error;
 use crate::gpu::{Binding, Buffer, Check, Device, Dispatch, Pipeline};
@@ -54,11 +53,7 @@ impl OwnMemory {
 impl Template {
     /// With the operands: the tensors that the launches bind, in the order in which [`Step::bind`] takes their memory.
     pub fn new(lowered: &Lowered, shaders: &Shaders, pipelines: Vec<Pipeline>) -> Result<(Self, Vec<Tensor>)> {
-        let scratch = |memory: &Memory| if let Memory::Scratch(value) = memory { Some(*value) } else { None };
-        let launches = &lowered.launches;
-        let uses: Vec<_> = launches.iter().map(|launch| launch.memories().filter_map(scratch).collect()).collect();
-        let assignment = assign(lowered.scratch.sizes(), &uses);
-
+        let (launches, assignment) = (&lowered.launches, lowered.assign_scratch());
         let (mut operands, mut known) = (Vec::new(), HashMap::new());
         let mut resolve = |memory: &Memory| match memory {
             Memory::Tensor(tensor) => Ok(Bound::Operand(*known.entry(tensor.handle()).or_insert_with(|| {

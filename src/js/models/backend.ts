@@ -1,6 +1,7 @@
 // What every model class talks to. Inputs, events and results survive structured cloning, so the other side may be
 // this thread's wasm or a worker.
 
+import type { RuntimeStats } from '../runtime/types.js';
 import type { Pixels, StillPicture } from './pictures.js';
 
 export type ModelKind = 'language' | 'embedding' | 'rerank' | 'image';
@@ -12,6 +13,9 @@ export type ReplyEvent = string | null;
 export interface Methods {
   chat: { event: ReplyEvent; result: undefined };
   completions: { event: ReplyEvent; result: undefined };
+  responses: { event: ReplyEvent; result: undefined };
+  countTokens: { event: never; result: number };
+  stats: { event: never; result: RuntimeStats };
   embeddings: { event: ReplyEvent; result: undefined };
   rerank: { event: ReplyEvent; result: undefined };
   tokenize: { event: never; result: number[] };

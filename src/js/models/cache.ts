@@ -1,4 +1,4 @@
-import type { ImageModelOptions, Source, SourceOptions } from './load-options.js';
+import type { AnyModelOptions, Source, SourceOptions } from './load-options.js';
 import { compileWasm } from '../wasm-file.js';
 import { startWasm } from '../wasm.js';
 
@@ -40,7 +40,7 @@ export async function deleteCachedModel(
  * Puts a model of any kind in the cache, so that it then loads with no network. It needs no GPU, and rejects with
  * `out-of-memory` if storage cannot hold the model. With `update`, it fetches a newer version.
  */
-export async function downloadModel(source: Source, options?: ImageModelOptions): Promise<void> {
+export async function downloadModel(source: Source, options?: AnyModelOptions): Promise<void> {
   return (await startWasm()).downloadModel(source, options);
 }
 

@@ -20,13 +20,24 @@ function absolute(place: string, url: unknown): string {
   return new URL(url, base).href;
 }
 
-/** Leaves each picture's part in its place, empty. The wasm checks all the rest. */
-export function withoutPictures(messages: unknown): { messages: unknown; images: (StillPicture | string)[] } {
+/**
+ * Leaves each picture's part in its place, empty. The wasm checks all the rest. `name` is the request's field:
+ * `messages`, or the `input` of the Responses API, whose pictures have a type of their own.
+ */
+export function withoutPictures(
+  name: 'messages' | 'input',
+  messages: unknown,
+): { messages: unknown; images: (StillPicture | string)[] } {
+  const types: unknown[] = name === 'input' ? ['input_image'] : ['image', 'image_url'];
   const images: (StillPicture | string)[] = [];
   const emptied = (part: LoosePart | null, index: number, at: number) => {
-    if (part?.type !== 'image' && part?.type !== 'image_url') return part;
-    if (images.length === MAX_PICTURES) throw invalidArgument('messages', `at most ${MAX_PICTURES} pictures`, 'more');
-    const place = `messages[${index}].content[${at}]`;
+    if (!part || !types.includes(part.type)) return part;
+    if (images.length === MAX_PICTURES) throw invalidArgument(name, `at most ${MAX_PICTURES} pictures`, 'more');
+    const place = `${name}[${index}].content[${at}]`;
+    if (part.type === 'input_image') {
+      images.push(absolute(`${place}.image_url`, part.image_url));
+      return { ...part, image_url: undefined };
+    }
     if (part.type === 'image') {
       images.push(snapshot(`${place}.image`, part.image));
       return { ...part, image: undefined };

@@ -26,16 +26,18 @@ export interface Endpoint<Request, Response, Chunk> {
   create(request: Request, options?: RequestOptions): Promise<Response | AsyncIterable<Chunk>>;
 }
 
-type Method = 'chat' | 'completions' | 'embeddings' | 'rerank';
+type Method = 'chat' | 'responses' | 'completions' | 'embeddings' | 'rerank';
 
-function toInput({ limits }: Backend, method: Method, request: unknown): CallInput {
+/** @internal */
+export function toInput({ limits }: Backend, method: Method | 'countTokens', request: unknown): CallInput {
   const isObject = Object.prototype.toString.call(request) === '[object Object]' && !('toJSON' in (request as object));
   if (!isObject) return { json: toJson('request', request) };
   const fields = copyFields(request as Record<string, unknown>);
-  if (method === 'chat') {
-    checkMessages(fields['messages'], limits);
-    const { messages, images } = withoutPictures(fields['messages']);
-    return { json: toJson('request', { ...fields, messages }), images };
+  if (method === 'chat' || method === 'responses' || method === 'countTokens') {
+    const name = method === 'responses' ? 'input' : 'messages';
+    if (method !== 'countTokens' && fields['truncation'] !== 'auto') checkMessages(name, fields[name], limits);
+    const { messages, images } = withoutPictures(name, fields[name]);
+    return { json: toJson('request', { ...fields, [name]: messages }), images };
   }
   if (method === 'completions') checkPrompt('prompt', fields['prompt'], limits);
   if (method === 'rerank') {

@@ -1,6 +1,6 @@
 // Answers OpenAI's HTTP interface from a model's own methods, with no network.
 
-import { HoldfastError, type HoldfastErrorCode } from '../errors.js';
+import { HoldfastError, type HoldfastErrorCode, asHoldfastError } from '../errors.js';
 import type { Backend } from './backend.js';
 
 /** An endpoint of a model. It checks the request, and resolves to a response or to a stream of chunks. */
@@ -9,7 +9,7 @@ interface Route {
 }
 
 /** Whatever precedes these is the client's base URL. */
-const ENDPOINT_PATH = /\/(chat\/completions|completions|embeddings|rerank)\/?$/;
+const ENDPOINT_PATH = /\/(chat\/completions|completions|responses|embeddings|rerank)\/?$/;
 const MODELS_PATH = /\/(models)(?:\/(.+?))?\/?$/;
 
 /** Any other failure is a 500. */
@@ -20,6 +20,25 @@ const STATUSES: Partial<Record<HoldfastErrorCode, number>> = {
   disposed: 410,
   'device-lost': 503,
   'out-of-memory': 503,
+};
+
+/** How a stream is written as server-sent events. */
+interface Framing {
+  event(value: object): string;
+  /** `index` is how many events came before. */
+  failure(body: ErrorBody, index: number): string;
+  end: string;
+}
+
+const data = (value: object) => `data: ${JSON.stringify(value)}\n\n`;
+const named = (value: object) => `event: ${(value as { type: string }).type}\n${data(value)}`;
+
+const CHUNKS: Framing = { event: data, failure: data, end: 'data: [DONE]\n\n' };
+/** Some clients look for an error's fields in the event itself, and others in its `error`. */
+const RESPONSE_EVENTS: Framing = {
+  event: named,
+  failure: ({ error }, index) => named({ ...error, error, type: 'error', sequence_number: index }),
+  end: '',
 };
 
 /**
@@ -46,7 +65,7 @@ export function createFetch(backend: Backend, routes: Record<string, Route>): ty
       return refusal(405, 'method_not_allowed', `${pathname}: expected ${method}, found ${request.method}`, method);
     }
     try {
-      if (route) return await answer(route, request, signal);
+      if (route) return await answer(route, path === 'responses' ? RESPONSE_EVENTS : CHUNKS, request, signal);
       return listModels(await backend.call('name', { json: 'null' }), created, id);
     } catch (error) {
       signal.throwIfAborted();
@@ -57,34 +76,35 @@ export function createFetch(backend: Backend, routes: Record<string, Route>): ty
   };
 }
 
-async function answer(route: Route, request: Request, signal: AbortSignal): Promise<Response> {
+async function answer(route: Route, framing: Framing, request: Request, signal: AbortSignal): Promise<Response> {
   const body: unknown = await request.json().catch((cause: unknown) => {
     throw new HoldfastError('invalid-argument', `expected a body of JSON: ${String(cause)}`);
   });
   const result = (await route.create(body as never, { signal })) as object;
   if (!(Symbol.asyncIterator in result)) return Response.json(result);
-  const events = eventStream((result as AsyncIterable<unknown>)[Symbol.asyncIterator](), signal);
+  const events = eventStream((result as AsyncIterable<object>)[Symbol.asyncIterator](), framing, signal);
   return new Response(events, { headers: { 'content-type': 'text/event-stream', 'cache-control': 'no-cache' } });
 }
 
 /** Server-sent events. An abort fails the body, as it does with `fetch`; any other failure is the last event. */
-function eventStream(chunks: AsyncIterator<unknown>, signal: AbortSignal): ReadableStream<Uint8Array> {
+function eventStream(chunks: AsyncIterator<object>, framing: Framing, signal: AbortSignal): ReadableStream<Uint8Array> {
   const encoder = new TextEncoder();
-  let cancelled = false;
-  const nextEvent = async (): Promise<{ data: string; last: boolean }> => {
+  let [cancelled, index] = [false, 0];
+  const nextEvent = async (): Promise<{ text: string; last: boolean }> => {
     try {
-      const { done = false, value } = await chunks.next();
-      return { data: done ? '[DONE]' : JSON.stringify(value), last: done };
+      const next = await chunks.next();
+      return next.done ? { text: framing.end, last: true } : { text: framing.event(next.value), last: false };
     } catch (error) {
       signal.throwIfAborted();
-      return { data: JSON.stringify(describe(error).body), last: true };
+      return { text: framing.failure(describe(error).body, index), last: true };
     }
   };
   const source: UnderlyingDefaultSource<Uint8Array> = {
     async pull(controller) {
-      const { data, last } = await nextEvent();
+      const { text, last } = await nextEvent();
       if (cancelled) return;
-      controller.enqueue(encoder.encode(`data: ${data}\n\n`));
+      index += 1;
+      if (text) controller.enqueue(encoder.encode(text));
       if (last) controller.close();
     },
     async cancel() {
@@ -111,7 +131,11 @@ function decode(segment: string): string {
   }
 }
 
-function errorBody(status: number, code: string, message: string, param: string | null = null): object {
+interface ErrorBody {
+  error: { message: string; type: string; param: string | null; code: string };
+}
+
+function errorBody(status: number, code: string, message: string, param: string | null = null): ErrorBody {
   return { error: { message, type: status < 500 ? 'invalid_request_error' : 'server_error', param, code } };
 }
 
@@ -119,11 +143,9 @@ function refusal(status: number, code: string, message: string, allow?: string):
   return Response.json(errorBody(status, code, message), { status, headers: allow ? { allow } : {} });
 }
 
-function describe(error: unknown): { status: number; body: object } {
-  const { code, message } = error instanceof HoldfastError ? error : new HoldfastError('internal', String(error));
+function describe(error: unknown): { status: number; body: ErrorBody } {
+  const { code, message, param } = asHoldfastError(error);
   const status = STATUSES[code] ?? 500;
-  // The message about a wrong request begins with the field.
-  const param = status === 400 ? /^([\w.[\]]+)(?: is not supported)?:/.exec(message)?.[1] : undefined;
   // Apps look for OpenAI's name for an overflow.
   const name = code === 'context-overflow' ? 'context_length_exceeded' : code;
   return { status, body: errorBody(status, name, message, param) };

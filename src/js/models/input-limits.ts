@@ -10,7 +10,9 @@ const MAX_PROMPTS = 2048;
 function checkLength(place: string, length: number, unit: 'tokens' | 'characters', limits: InputLimits): void {
   if (length <= limits[unit]) return;
   const limit = `the maximum context length is ${limits.tokens} tokens`;
-  throw new HoldfastError('context-overflow', `${place}: the prompt has ${length} ${unit}, and ${limit}`);
+  // No token spells more than its share of the limit's characters.
+  const sizes = { promptTokens: Math.ceil((length * limits.tokens) / limits[unit]), contextLength: limits.tokens };
+  throw new HoldfastError('context-overflow', `${place}: the prompt has ${length} ${unit}, and ${limit}`, sizes);
 }
 
 /** `prompt` is a text, a list of token ids, or a list of those. */
@@ -23,13 +25,14 @@ export function checkPrompt(place: string, prompt: unknown, limits: InputLimits,
 }
 
 /** The assistant's turns do not count, since a template may drop their reasoning. */
-export function checkMessages(messages: unknown, limits: InputLimits): void {
+export function checkMessages(place: string, messages: unknown, limits: InputLimits): void {
+  if (typeof messages === 'string') checkLength(place, messages.length, 'characters', limits);
   let characters = 0;
   for (const message of firstItems(messages) as ({ role?: unknown; content?: unknown } | null)[]) {
-    if (message?.role === 'assistant') continue;
-    const parts = firstItems(message?.content) as ({ text?: unknown } | null)[];
-    for (const text of [message?.content, ...parts.map((part) => part?.text)]) {
-      if (typeof text === 'string') checkLength('messages', (characters += text.length), 'characters', limits);
+    if (!message?.role || message.role === 'assistant') continue;
+    const parts = firstItems(message.content) as ({ text?: unknown } | null)[];
+    for (const text of [message.content, ...parts.map((part) => part?.text)]) {
+      if (typeof text === 'string') checkLength(place, (characters += text.length), 'characters', limits);
     }
   }
 }

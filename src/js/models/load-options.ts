@@ -20,6 +20,9 @@ export interface LoadProgress {
   total: number;
 }
 
+/** Configs and headers are read, then the weights arrive, and then the shaders and the tokenizer are finished. */
+export type LoadPhase = 'files' | 'weights' | 'kernels';
+
 /** How a model's files are fetched. */
 export interface SourceOptions {
   /** Whether downloads are kept in the browser's storage, and read from it. Default: `true`. */
@@ -53,6 +56,8 @@ export interface LoadOptions extends SourceOptions {
   worker?: boolean;
   /** Converts the weights to about 8.5 or 4.5 bits each while they load. Default: they stay as they are stored. */
   quantize?: 'q8' | 'q4';
+  /** Called as each phase of the load begins. What it throws ends the load. */
+  onPhase?(name: LoadPhase): void;
 }
 
 /**
@@ -76,3 +81,6 @@ export interface LanguageModelOptions extends LoadOptions {
   /** A LoRA as PEFT saves it. It works on quantised weights too. All options but `revision` apply to its download. */
   adapter?: Source;
 }
+
+/** The options of a load, for a call that takes a model of any kind. */
+export type AnyModelOptions = LanguageModelOptions & ImageModelOptions;

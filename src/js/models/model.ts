@@ -1,5 +1,6 @@
 // What every kind of model has.
 
+import type { RuntimeStats } from '../runtime/types.js';
 import type { Backend } from './backend.js';
 
 /** A loaded model. It holds GPU memory until it is disposed. */
@@ -14,6 +15,11 @@ export abstract class Model {
   /** @internal */
   constructor(backend: Backend) {
     this.backend = () => backend;
+  }
+
+  /** The counters of the model's runtime, in a worker too. On an app's runtime they include all else that is on it. */
+  async stats(): Promise<RuntimeStats> {
+    return this.backend().call('stats', { json: 'null' });
   }
 
   /** Frees the model's GPU memory. Pending and later calls reject with `disposed`. A second call does nothing. */

@@ -91,7 +91,7 @@ export interface GenerationRequest {
   stop?: string | readonly string[] | null;
   /** Goes on past the model's end tokens. */
   ignore_eos?: boolean | null;
-  /** How many choices to make, one after another. Default: 1. */
+  /** How many choices to make. They share the prompt's work. Default: 1. */
   n?: number | null;
   /** Whether the reply comes in chunks. */
   stream?: boolean | null;
@@ -120,6 +120,12 @@ export interface ChatCompletionRequest extends GenerationRequest {
   parallel_tool_calls?: boolean | null;
   /** Whether control tokens typed in a user's message or a tool's result are read as such. Default: they stay text. */
   parse_special?: boolean | null;
+  /** Goes on from the last message, which is the assistant's. The reply has only the new text. */
+  continue_final_message?: boolean | null;
+  /** A variable of the chat template. `'none'` also turns thinking off. */
+  reasoning_effort?: 'none' | 'minimal' | 'low' | 'medium' | 'high' | 'xhigh' | 'max' | null;
+  /** `'auto'` drops the oldest turns, but no system message, until the prompt and its reply fit the context. */
+  truncation?: 'auto' | 'disabled' | null;
 }
 
 /** Asks for the continuation of a text, with no chat template. */
@@ -139,9 +145,20 @@ export interface Usage {
   /** Over all choices, reasoning and end tokens included. */
   completion_tokens: number;
   total_tokens: number;
-  /** `cached_tokens` were kept from the request before, and not computed again. */
+  /** `cached_tokens` were kept from an earlier request, and not computed again. */
   prompt_tokens_details: { cached_tokens: number };
+  /** `reasoning_tokens` are those of `reasoning_content`, with its tags. */
+  completion_tokens_details: { reasoning_tokens: number };
 }
+
+/**
+ * How long a request took, with llama.cpp's names. `prompt` is the time to the first token, any wait in line included,
+ * and `predicted` the time from there to the last, so its rates leave the first token out.
+ */
+export type Timings = { cache_n: number } & Record<
+  `${'prompt' | 'predicted'}_${'n' | 'ms' | 'per_token_ms' | 'per_second'}`,
+  number
+>;
 
 /** A token and its log probability. */
 export interface TokenLogprob {
@@ -215,22 +232,22 @@ export interface AssistantMessage {
 export type ChatCompletion = Envelope<
   'chat.completion',
   { message: AssistantMessage; logprobs: ChatLogprobs | null; finish_reason: ChatFinishReason }
-> & { usage: Usage };
+> & { usage: Usage; timings: Timings };
 
 /** A piece of a chat response. A choice's first chunk has its role, and its last has its `finish_reason`. */
 export type ChatCompletionChunk = Envelope<
   'chat.completion.chunk',
   { delta: AssistantDelta; logprobs: ChatLogprobs | null; finish_reason: ChatFinishReason | null }
-> & { usage?: Usage | null };
+> & { usage?: Usage | null; timings?: Timings };
 
 /** The response to a completion request. */
 export type Completion = Envelope<
   'text_completion',
   { text: string; logprobs: CompletionLogprobs | null; finish_reason: FinishReason }
-> & { usage: Usage };
+> & { usage: Usage; timings: Timings };
 
 /** A piece of a completion. A choice's last chunk has its `finish_reason`. */
 export type CompletionChunk = Envelope<
   'text_completion',
   { text: string; logprobs: CompletionLogprobs | null; finish_reason: FinishReason | null }
-> & { usage?: Usage | null };
+> & { usage?: Usage | null; timings?: Timings };

@@ -9,7 +9,11 @@ import type { Source, SourceOptions } from './load-options.js';
 import type { ChatCompletionRequest, ChatMessage } from './openai-types.js';
 
 /** Options of `Tokenizer.applyChatTemplate`. Those from a chat request mean what they do there. */
-interface TemplateOptions extends Pick<ChatCompletionRequest, 'tools' | 'chat_template_kwargs' | 'parse_special'> {
+interface TemplateOptions
+  extends Pick<
+    ChatCompletionRequest,
+    'tools' | 'chat_template_kwargs' | 'parse_special' | 'continue_final_message' | 'reasoning_effort'
+  > {
   /** Whether the result is token ids, or the text. Default: `true`. */
   tokenize?: boolean;
   /** Whether the prompt ends with the start of the assistant's turn. Default: `true`. */

@@ -107,7 +107,7 @@ export class WorkerConnection {
       case 'result':
         return this.#pending.get(message.id)?.resolve(message.value);
       case 'failure':
-        return this.#pending.get(message.id)?.reject(new HoldfastError(message.code, message.message));
+        return this.#pending.get(message.id)?.reject(new HoldfastError(message.code, message.message, message));
       case 'embedded':
         return void this.#sendEmbedded(message.name);
       case 'crash':

@@ -3,10 +3,11 @@
 import { checkFunction, checkSignal, copyFields } from '../arguments.js';
 import { HoldfastError } from '../errors.js';
 import type { InputLimits, ModelKind } from '../models/backend.js';
-import type { LoadOptions, LoadProgress, Source } from '../models/load-options.js';
+import type { LoadOptions, Source } from '../models/load-options.js';
 import { WorkerBackend } from './backend.js';
 import { WorkerConnection } from './connection.js';
 import { portable, resolve } from './portable.js';
+import type { LoadEvent } from './protocol.js';
 import { startWorker } from './start.js';
 
 const SOURCE_OPTIONS = ['adapter', 'transformer', 'textEncoder', 'vae'];
@@ -17,6 +18,7 @@ export async function loadInWorker(kind: ModelKind, source: Source, options: Loa
     runtime,
     signal: givenSignal,
     onProgress = options.onProgress,
+    onPhase = options.onPhase,
     worker: _worker,
     ...plain
   } = copyFields(options);
@@ -28,6 +30,7 @@ export async function loadInWorker(kind: ModelKind, source: Source, options: Loa
     throw new HoldfastError('invalid-argument', 'worker: expected a host with Web Workers, found none');
   }
   if (onProgress != null) checkFunction('onProgress', onProgress);
+  if (onPhase != null) checkFunction('onPhase', onPhase);
   const signal = checkSignal(givenSignal) ?? new AbortController().signal;
   signal.throwIfAborted();
   if (typeof plain.hub === 'string') plain.hub = resolve(plain.hub);
@@ -38,7 +41,8 @@ export async function loadInWorker(kind: ModelKind, source: Source, options: Loa
 
   const connection = new WorkerConnection(await startWorker(signal));
   try {
-    const limits = await connection.call<InputLimits, LoadProgress>(call, { signal, onEvent: onProgress });
+    const onEvent = (event: LoadEvent) => ('phase' in event ? onPhase?.(event.phase) : onProgress?.(event.progress));
+    const limits = await connection.call<InputLimits, LoadEvent>(call, { signal, onEvent });
     return new WorkerBackend(kind, connection, limits);
   } catch (error) {
     connection.endWhenIdle();

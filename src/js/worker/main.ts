@@ -1,9 +1,10 @@
 // The worker's entry. The build bundles it into one file, with worker/wasm-sources.ts in place of wasm-sources.ts.
 
 import { asHoldfastError } from '../errors.js';
+import type { LoadPhase, LoadProgress } from '../models/load-options.js';
 import { LocalBackend } from '../models/local-backend.js';
 import { onTrap } from '../wasm.js';
-import type { FromWorker, ToWorker, WorkerCall } from './protocol.js';
+import type { FromWorker, LoadEvent, ToWorker, WorkerCall } from './protocol.js';
 import { receiveEmbedded, setWasmUrls } from './wasm-sources.js';
 
 const running = new Map<number, AbortController>();
@@ -15,7 +16,9 @@ function send(message: FromWorker): void {
 
 async function perform(call: WorkerCall, signal: AbortSignal, onEvent: (event: unknown) => void): Promise<unknown> {
   if (call.method !== 'load') return model?.call(call.method, call.input, { signal, onEvent });
-  model = await LocalBackend.load(call.kind, call.source, { ...call.options, signal, onProgress: onEvent });
+  const onProgress = (progress: LoadProgress) => onEvent({ progress } satisfies LoadEvent);
+  const onPhase = (phase: LoadPhase) => onEvent({ phase } satisfies LoadEvent);
+  model = await LocalBackend.load(call.kind, call.source, { ...call.options, signal, onProgress, onPhase });
   return model.limits;
 }
 
@@ -26,8 +29,8 @@ async function answer(id: number, call: WorkerCall): Promise<void> {
     const value = await perform(call, controller.signal, (event) => send({ type: 'event', id, event }));
     send({ type: 'result', id, value });
   } catch (error) {
-    const { code, message } = asHoldfastError(error);
-    send({ type: 'failure', id, code, message });
+    const { code, message, promptTokens, contextLength } = asHoldfastError(error);
+    send({ type: 'failure', id, code, message, promptTokens, contextLength });
   } finally {
     running.delete(id);
   }

@@ -2,13 +2,19 @@
 
 import type { HoldfastErrorCode } from '../errors.js';
 import type { CallInput, Methods, ModelKind } from '../models/backend.js';
+import type { LoadPhase, LoadProgress } from '../models/load-options.js';
 import type { WasmName } from '../wasm-sources.js';
 
 /** An error as data. Structured cloning would drop its class and its code. */
 export interface Failure {
   code: HoldfastErrorCode;
   message: string;
+  promptTokens?: number | undefined;
+  contextLength?: number | undefined;
 }
+
+/** What a load tells of itself. */
+export type LoadEvent = { progress: LoadProgress } | { phase: LoadPhase };
 
 /** The first call loads the model, and the others are its backend's. */
 export type WorkerCall =

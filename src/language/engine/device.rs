@@ -54,8 +54,7 @@ impl DeviceStepper {
         let planner = Planner::new(runtime)?;
         planner.calibrate(|program| network.record(Pass::Body { rows: 1 }, program)).await?;
         let executor = planner.executor();
-        let widest = network.pools.iter().map(|pool| pool.largest_page_bytes()).fold(4, u64::max);
-        let staging = runtime.deferred(&[(widest / 4) as u32], DType::U32)?;
+        let staging = runtime.deferred(&[(network.largest_page_bytes() / 4) as u32], DType::U32)?;
         executor.allocate(&[(&staging, "a page of state")]).await?;
         network.allocate(&executor).await?;
         Ok(Self {

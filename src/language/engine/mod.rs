@@ -5,6 +5,7 @@ mod device;
 mod driver;
 mod job;
 pub mod mask;
+mod needs;
 mod network;
 mod sampler;
 mod scheduler;

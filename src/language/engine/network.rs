@@ -97,6 +97,11 @@ impl Network {
         futures::try_join!(executor.allocate(&named), self.sampler.allocate(executor)).map(drop)
     }
 
+    /// Of one layer's state.
+    pub(super) fn largest_page_bytes(&self) -> u64 {
+        self.pools.iter().map(StatePool::largest_page_bytes).fold(4, u64::max)
+    }
+
     /// Writes the row table for `pass`.
     pub(super) fn set_rows(&self, rows: &[Row], pass: Pass) -> Result<()> {
         self.tables.write(0, &Row::padded(rows, pass.rows()))

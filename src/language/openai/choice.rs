@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::prompt::Prompt;
 use super::reasoning::ReasoningSplitter;
-use super::request::{CompletionRequest, Endpoint};
+use super::request::CompletionRequest;
 use super::stop::StopFilter;
 use super::tools::{CallParser, CallPiece, ParsedReply};
 use crate::language::engine::Sampled;
@@ -52,14 +52,13 @@ pub struct Choice {
     saw_end_token: bool,
     /// The end token counts.
     pub token_count: u32,
+    /// The tags count.
+    pub reasoning_tokens: u32,
 }
 
 impl Choice {
     pub fn new(model: Rc<ModelText>, request: Rc<CompletionRequest>, prompt: &Prompt) -> Self {
-        let detokenizer = match request.endpoint {
-            Endpoint::Chat => model.tokenizer.start_text(),
-            Endpoint::Completions => Detokenizer::default(),
-        };
+        let detokenizer = if prompt.is_continued { Detokenizer::default() } else { model.tokenizer.start_text() };
         let (splitter, stops) = (
             ReasoningSplitter::new(model.reasoning.unwrap_or_default(), prompt.phase),
             StopFilter::new(request.stops.clone()),
@@ -67,7 +66,18 @@ impl Choice {
         let (is_json, enforced) = (request.format.is_some(), request.grammar.is_some());
         let calls =
             request.tools.clone().map(|tools| CallParser::new(tools, model.convention().format, is_json, enforced));
-        Self { model, request, detokenizer, splitter, calls, stops, offset: 0, saw_end_token: false, token_count: 0 }
+        Self {
+            model,
+            request,
+            detokenizer,
+            splitter,
+            calls,
+            stops,
+            offset: 0,
+            saw_end_token: false,
+            token_count: 0,
+            reasoning_tokens: 0,
+        }
     }
 
     pub fn stopped(&self) -> bool {
@@ -88,7 +98,11 @@ impl Choice {
         let text = self.text(sampled.token);
         let tokens = self.request.sampling.logprobs.map(|_| (sampled, self.offset)).into_iter().collect();
         self.offset += text.encode_utf16().count();
-        let split = self.splitter.push(&text);
+        let (was_reasoning, split) = (self.splitter.is_reasoning(), self.splitter.push(&text));
+        // Reasoning opens a reply, so all before this token belongs to it.
+        if was_reasoning || self.splitter.is_reasoning() {
+            self.reasoning_tokens = self.token_count;
+        }
         let ParsedReply { text, calls } = match &mut self.calls {
             Some(parser) => parser.push(&split.answer),
             None => ParsedReply { text: split.answer, calls: Vec::new() },

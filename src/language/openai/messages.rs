@@ -36,6 +36,16 @@ pub fn untrusted_texts(messages: &mut [Value]) -> Vec<&mut String> {
     texts
 }
 
+/// The length of a message's text, once it has been [`read`].
+pub fn text_bytes(message: &Value) -> usize {
+    let parts = message["content"].as_array().into_iter().flatten().map(|part| &part["text"]);
+    parts.chain([&message["content"]]).filter_map(Value::as_str).map(str::len).sum()
+}
+
+pub fn picture_count(message: &Value) -> usize {
+    message["content"].as_array().into_iter().flatten().filter(|part| part["type"] != "text").count()
+}
+
 fn text_of(part: &mut Value) -> Option<&mut String> {
     if let Value::String(text) = part.get_mut("text")? { Some(text) } else { None }
 }
@@ -94,6 +104,8 @@ fn part(fields: &Fields, role: &str) -> Result<Value> {
         "user" => (&["text", "image_url", "image"], "text, image_url or image"),
         _ => (&["text"], "\"text\", as only a user's message may have pictures"),
     };
+    // Every prefix is cached anyway.
+    fields.get("prompt_cache_breakpoint");
     match fields.required("type", expected, |kind| kind.as_str().filter(|kind| kinds.contains(kind)))? {
         "text" => return fields.required("text", "a string", Value::as_str).map(Value::from),
         "image_url" => {

@@ -1,5 +1,6 @@
 //! OpenAI's requests and responses: prompts, tools, grammars, and the text of a reply.
 
+pub mod chat;
 pub mod choice;
 mod grammar;
 pub mod guide;
@@ -10,7 +11,9 @@ pub mod prompt;
 pub mod reasoning;
 pub mod request;
 pub mod response;
+pub mod responses;
 mod schema;
 mod stop;
 pub mod tools;
+mod truncation;
 pub mod writer;

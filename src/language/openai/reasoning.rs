@@ -64,6 +64,10 @@ impl ReasoningSplitter {
         !matches!(self.phase, Phase::AnswerStart | Phase::Answer) && self.tags.has(token)
     }
 
+    pub fn is_reasoning(&self) -> bool {
+        matches!(self.phase, Phase::ReasoningStart | Phase::Reasoning)
+    }
+
     pub fn push(&mut self, piece: &str) -> Split {
         self.held += piece;
         let mut split = Split::default();

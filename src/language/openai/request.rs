@@ -4,15 +4,18 @@ use std::rc::Rc;
 
 use serde_json::{Value, json};
 
+use super::chat::Chat;
 use super::grammar::Grammar;
 use super::prompt::{self, Prompt};
 use super::schema::Schema;
 use super::tools::Tools;
+use super::truncation;
 use crate::base::Result;
 use crate::base::fields::{Fields, integer, wrong};
 use crate::ensure;
 use crate::language::engine::{MAX_TOP_LOGPROBS, Sampling};
 use crate::language::model_text::ModelText;
+use crate::vision::ChatPictures;
 
 /// The most choices in one response, over all its prompts.
 pub const MAX_CHOICES: u32 = 128;
@@ -39,6 +42,8 @@ pub struct Arrival {
 #[derive(Clone, Copy)]
 pub struct Limits {
     pub context_length: u32,
+    /// The most tokens of a prompt.
+    pub max_prompt: u32,
     pub vocab_size: u32,
 }
 
@@ -66,6 +71,7 @@ impl CompletionRequest {
         model: &ModelText,
         limits: Limits,
         arrival: Arrival,
+        pictures: &mut ChatPictures,
     ) -> Result<Self> {
         let fields = Fields::of_argument("", body)?;
         let mut sampling = Sampling { seed: arrival.entropy, ..model.sampling.clone() };
@@ -78,9 +84,19 @@ impl CompletionRequest {
             Endpoint::Chat => (Tools::read(&fields)?, Schema::read_response_format(&fields)?),
             Endpoint::Completions => (None, None),
         };
+        let max_tokens = read_max_tokens(&fields)?;
         let prompts = match endpoint {
             Endpoint::Chat => {
-                vec![prompt::read_chat(&fields, model, tools.as_ref(), limits, arrival.local_time).await?]
+                let chat = Chat::read(&fields, model, tools.as_ref(), arrival.local_time)?;
+                let has_all = chat.picture_paths.len() == pictures.count();
+                ensure!(has_all, InvalidArgument, "messages: expected pictures in plain objects and arrays");
+                let mode = fields.optional("truncation", "\"auto\" or \"disabled\"", |mode| {
+                    mode.as_str().filter(|mode| ["auto", "disabled"].contains(mode))
+                })?;
+                vec![match mode {
+                    Some("auto") => Box::pin(truncation::fit(&chat, limits, max_tokens, pictures)).await?,
+                    _ => Box::pin(prompt::of_chat(chat, limits, pictures)).await?,
+                }]
             }
             Endpoint::Completions => prompt::read_completions(&fields, model, limits).await?,
         };
@@ -90,7 +106,7 @@ impl CompletionRequest {
             stream,
             include_usage: read_include_usage(&fields, stream)?,
             choices: fields.count("n", 1..=MAX_CHOICES)?.unwrap_or(1),
-            max_tokens: read_max_tokens(&fields)?,
+            max_tokens: max_tokens.unwrap_or(u32::MAX),
             stops: read_stops(&fields)?.into(),
             ignore_eos: fields.flag("ignore_eos")?.unwrap_or(false),
             grammar: Grammar::new(model, prompts[0].phase, format.as_ref(), tools.as_ref())?,
@@ -103,6 +119,11 @@ impl CompletionRequest {
             !request.ignore_eos || request.grammar.is_none(),
             InvalidArgument,
             "ignore_eos: expected false beside a schema, since the reply ends with its JSON"
+        );
+        ensure!(
+            !request.prompts[0].is_continued || request.grammar.is_none(),
+            InvalidArgument,
+            "continue_final_message: expected false beside a schema, which holds a reply from its first token"
         );
         let total = request.prompts.len() * request.choices as usize;
         ensure!(
@@ -155,9 +176,9 @@ fn read_logprobs(fields: &Fields, endpoint: Endpoint) -> Result<Option<u32>> {
     Ok(wanted.then_some(top))
 }
 
-fn read_max_tokens(fields: &Fields) -> Result<u32> {
+fn read_max_tokens(fields: &Fields) -> Result<Option<u32>> {
     let old = fields.count("max_tokens", 1..=u32::MAX)?;
-    Ok(fields.count("max_completion_tokens", 1..=u32::MAX)?.or(old).unwrap_or(u32::MAX))
+    Ok(fields.count("max_completion_tokens", 1..=u32::MAX)?.or(old))
 }
 
 fn read_include_usage(fields: &Fields, stream: bool) -> Result<bool> {
@@ -181,7 +202,7 @@ fn read_stops(fields: &Fields) -> Result<Vec<String>> {
 
 /// Labels that have no bearing on the reply, and features that we lack, which pass only when they are switched off.
 fn read_inert(fields: &Fields, endpoint: Endpoint) -> Result<()> {
-    for name in ["model", "user", "safety_identifier", "prompt_cache_key"] {
+    for name in ["model", "user", "safety_identifier", "prompt_cache_key", "prompt_cache_retention", "service_tier"] {
         fields.string(name)?;
     }
     if endpoint == Endpoint::Completions {
@@ -189,8 +210,11 @@ fn read_inert(fields: &Fields, endpoint: Endpoint) -> Result<()> {
         fields.refuse_unless("best_of", &[json!(1)])?;
         return fields.refuse_unless("suffix", &[json!("")]);
     }
-    fields.optional("metadata", "an object", Value::as_object)?;
+    // `prediction` and `prompt_cache_options` are about speed alone, and need no asking here.
+    for name in ["metadata", "prediction", "prompt_cache_options"] {
+        fields.optional(name, "an object", Value::as_object)?;
+    }
+    fields.refuse_unless("verbosity", &[json!("medium")])?;
     fields.refuse_unless("store", &[json!(false)])?;
-    fields.refuse_unless("service_tier", &[json!("auto"), json!("default")])?;
     fields.refuse_unless("modalities", &[json!(["text"])])
 }

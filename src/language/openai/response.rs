@@ -10,6 +10,7 @@ use super::logprobs;
 use super::request::{Arrival, CompletionRequest, Endpoint};
 use super::tools::CallPiece;
 use crate::base::Result;
+use crate::base::js_host::clock;
 use crate::language::model_text::ModelText;
 
 /// Receives each chunk of a stream, or the one response. An error ends the request.
@@ -20,6 +21,7 @@ pub struct Usage {
     pub prompt_tokens: u64,
     pub cached_tokens: u64,
     pub completion_tokens: u64,
+    pub reasoning_tokens: u64,
 }
 
 /// Takes the pieces of its choices in any order.
@@ -33,6 +35,12 @@ pub struct CompletionResponse {
     entropy: u64,
     /// Each choice that has begun. In a stream it stays empty.
     choices: BTreeMap<usize, Delta>,
+    /// How many choices of a stream have yet to end, and the end of the last, which waits for the timings.
+    unfinished: usize,
+    last: Option<Value>,
+    /// When the model got the request, and when it gave the first token.
+    started_ms: f64,
+    first_token_ms: Option<f64>,
     pub usage: Usage,
 }
 
@@ -45,47 +53,87 @@ impl CompletionResponse {
         };
         let id = format!("{prefix}-{:016x}", arrival.entropy);
         let header = json!({ "id": id, "object": object, "created": arrival.unix_time, "model": model });
-        let (choices, usage) = Default::default();
-        Self { request, text, sink, header, entropy: arrival.entropy, choices, usage }
+        let (choices, last, first_token_ms, usage) = Default::default();
+        let (entropy, unfinished) = (arrival.entropy, request.prompts.len() * request.choices as usize);
+        Self {
+            request,
+            text,
+            sink,
+            header,
+            entropy,
+            choices,
+            unfinished,
+            last,
+            started_ms: clock(),
+            first_token_ms,
+            usage,
+        }
     }
 
     /// Adds to the choice at `index`. A delta with a finish reason closes it.
     pub fn write(&mut self, index: usize, delta: Delta) -> Result<()> {
+        self.first_token_ms.get_or_insert_with(clock);
         if !self.request.stream {
             self.choices.entry(index).or_default().append(delta);
             return Ok(());
         }
-        let no_usage = self.request.include_usage.then_some(Value::Null);
         if self.request.endpoint == Endpoint::Chat && self.choices.insert(index, Delta::default()).is_none() {
             let role = json!({ "role": "assistant", "content": "" });
             let choice = json!({ "index": index, "delta": role, "logprobs": null, "finish_reason": null });
-            self.send(vec![choice], no_usage.clone())?;
+            self.send(choice)?;
         }
-        if delta.is_empty() { Ok(()) } else { self.send(vec![self.choice(index, &delta)], no_usage) }
-    }
-
-    pub fn finish(&mut self) -> Result<()> {
-        if self.request.stream && !self.request.include_usage {
+        self.unfinished -= usize::from(delta.finish_reason.is_some());
+        if self.unfinished == 0 && !self.request.include_usage {
+            self.last = Some(self.choice(index, &delta));
             return Ok(());
         }
-        let Usage { prompt_tokens, cached_tokens, completion_tokens } = self.usage;
-        let usage = json!({
-            "prompt_tokens": prompt_tokens,
-            "completion_tokens": completion_tokens,
-            "total_tokens": prompt_tokens + completion_tokens,
-            "prompt_tokens_details": { "cached_tokens": cached_tokens },
-        });
-        let whole = self.choices.iter().filter(|_| !self.request.stream);
-        self.send(whole.map(|(&index, delta)| self.choice(index, delta)).collect(), Some(usage))
+        if delta.is_empty() { Ok(()) } else { self.send(self.choice(index, &delta)) }
     }
 
-    fn send(&mut self, choices: Vec<Value>, usage: Option<Value>) -> Result<()> {
-        let mut body = self.header.clone();
-        body["choices"] = choices.into();
-        if let Some(usage) = usage {
-            body["usage"] = usage;
+    /// Sends the whole response, or the last chunk of a stream.
+    pub fn finish(&mut self) -> Result<()> {
+        let (mut body, last) = (self.header.clone(), self.last.take());
+        let whole = self.choices.iter().filter(|_| !self.request.stream);
+        body["choices"] = whole.map(|(&index, delta)| self.choice(index, delta)).chain(last).collect();
+        if !self.request.stream || self.request.include_usage {
+            let Usage { prompt_tokens, cached_tokens, completion_tokens, reasoning_tokens } = self.usage;
+            body["usage"] = json!({
+                "prompt_tokens": prompt_tokens,
+                "completion_tokens": completion_tokens,
+                "total_tokens": prompt_tokens + completion_tokens,
+                "prompt_tokens_details": { "cached_tokens": cached_tokens },
+                "completion_tokens_details": { "reasoning_tokens": reasoning_tokens },
+            });
         }
+        body["timings"] = self.timings();
         (self.sink)(body)
+    }
+
+    /// With llama.cpp's names. The first token comes with the prompt, so the reply's rate leaves it out.
+    fn timings(&self) -> Value {
+        let (end, Usage { prompt_tokens, cached_tokens, completion_tokens, .. }) = (clock(), &self.usage);
+        let (first, computed) = (self.first_token_ms.unwrap_or(end), prompt_tokens - cached_tokens);
+        let mut timings = json!({ "cache_n": cached_tokens });
+        for (name, tokens, timed, ms) in [
+            ("prompt", computed, computed, first - self.started_ms),
+            ("predicted", *completion_tokens, completion_tokens.saturating_sub(1), end - first),
+        ] {
+            let ratio = |top: f64, bottom: f64| if bottom > 0.0 { top / bottom } else { 0.0 };
+            timings[format!("{name}_n")] = tokens.into();
+            timings[format!("{name}_ms")] = ms.into();
+            timings[format!("{name}_per_token_ms")] = ratio(ms, timed as f64).into();
+            timings[format!("{name}_per_second")] = ratio(1e3 * timed as f64, ms).into();
+        }
+        timings
+    }
+
+    fn send(&mut self, choice: Value) -> Result<()> {
+        let mut chunk = self.header.clone();
+        chunk["choices"] = vec![choice].into();
+        if self.request.include_usage {
+            chunk["usage"] = Value::Null;
+        }
+        (self.sink)(chunk)
     }
 
     fn choice(&self, index: usize, delta: &Delta) -> Value {

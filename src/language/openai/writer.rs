@@ -51,6 +51,7 @@ impl TokenListener for ChoiceWriter {
         self.abort.check()?;
         let mut response = self.response.borrow_mut();
         response.usage.completion_tokens += u64::from(self.choice.token_count);
+        response.usage.reasoning_tokens += u64::from(self.choice.reasoning_tokens);
         response.write(self.index, self.choice.finish())
     }
 }

@@ -1,9 +1,11 @@
 //! The request layer on a fake engine.
 
+mod budgeting;
 mod concurrency;
 mod formats;
 mod prompts;
 mod replies;
+mod responses;
 mod tools;
 mod validation;
 
@@ -169,9 +171,22 @@ impl Bench {
         self.record.borrow().jobs.last().unwrap().clone()
     }
 
-    /// A body with `messages` is a chat.
+    /// A body with `input` is for the Responses API.
     fn submit(&self, body: Value) -> Result<Submitted> {
-        let endpoint = if body.get("messages").is_some() { Endpoint::Chat } else { Endpoint::Completions };
+        let (is_response, (call, received)) = (body.get("input").is_some(), Self::call(body));
+        let abort = call.abort.clone();
+        let task = if is_response { self.model.submit_response(call) } else { self.model.submit(call) }?;
+        Ok(Submitted { task, abort, received })
+    }
+
+    fn count(&self, body: Value) -> Result<usize> {
+        block_on(self.model.count_tokens(Self::call(body).0)?)
+    }
+
+    /// With what its sink receives.
+    fn call(body: Value) -> (LanguageCall, Rc<RefCell<Vec<Value>>>) {
+        let is_chat = body.get("messages").or(body.get("input")).is_some();
+        let endpoint = if is_chat { Endpoint::Chat } else { Endpoint::Completions };
         let (abort, received) = (Signal::default(), Rc::<RefCell<Vec<Value>>>::default());
         let store = received.clone();
         let sink = Box::new(move |value| {
@@ -180,17 +195,8 @@ impl Bench {
         });
         let arrival = Arrival { unix_time: 1000, local_time: 1000, entropy: 0xabc };
         let load_engine = Rc::new(|| async { Ok(Rc::new(FakeSandbox) as Rc<dyn SandboxModule>) }.boxed_local());
-        let task = self.model.submit(LanguageCall {
-            endpoint,
-            body,
-            pictures: Vec::new(),
-            arrival,
-            abort: abort.clone(),
-            accepted: Box::new(|| Ok(())),
-            sink,
-            load_engine,
-        })?;
-        Ok(Submitted { task, abort, received })
+        let (pictures, accepted) = (Vec::new(), Box::new(|| Ok(())));
+        (LanguageCall { endpoint, body, pictures, arrival, abort, accepted, sink, load_engine }, received)
     }
 
     fn run(&self, body: Value) -> Result<Vec<Value>> {

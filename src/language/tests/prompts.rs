@@ -78,3 +78,48 @@ fn a_gguf_chat_has_one_start_token_whatever_its_template_writes() {
         assert_eq!(prompt.iter().take_while(|&&id| id == 1).count(), 1, "{template}");
     }
 }
+
+/// The prompts are those of transformers 5.27 with the same option.
+#[test]
+fn a_final_message_is_continued_where_the_template_has_it() {
+    let messages = |text| json!([{ "role": "user", "content": "Go" }, { "role": "assistant", "content": text }]);
+    let request = |text| json!({ "messages": messages(text), "continue_final_message": true });
+    for (filter, begun, expected) in [
+        ("", "It is ", "Go</s>It is "),
+        ("| trim", "It is ", "Go</s>It is"),
+        ("", "", "Go</s>"),
+        ("", "Go", "Go</s>Go"),
+    ] {
+        let turns = format!("{{% for m in messages %}}{{{{ m.content {filter} }}}}</s>{{% endfor %}}");
+        let bench = with_template("byte_level", &(turns + "{% if add_generation_prompt %}Next:{% endif %}"));
+        assert_eq!(tools::prompt(&bench, request(begun)), expected);
+    }
+    for bench in [Bench::new("byte_level"), Bench::new("byte_fallback")] {
+        bench.record.borrow_mut().script = [bench.ids("x the"), vec![END]].concat();
+        let spaced = bench.choice(completion(json!({})))["text"].take();
+        assert_eq!(bench.choice(request("It is"))["message"]["content"], spaced);
+        bench.say("two</think>Yes");
+        let message = bench.choice(request("<think>One,"))["message"].take();
+        assert_eq!(
+            (message["reasoning_content"].as_str().unwrap().trim(), &message["content"]),
+            ("two", &json!("Yes"))
+        );
+        let with_schema = merged(request("{"), json!({ "response_format": { "type": "json_object" } }));
+        assert!(bench.run(with_schema).unwrap_err().message.starts_with("continue_final_message:"));
+    }
+}
+
+#[test]
+fn the_template_gets_the_effort_and_none_turns_thinking_off() {
+    let bench = with_template("byte_level", "{{ reasoning_effort }} {{ enable_thinking is false }}");
+    let prompt = |fields| tools::prompt(&bench, chat(fields)).to_lowercase();
+    assert_eq!(prompt(json!({ "reasoning_effort": "high" })), "high false");
+    assert_eq!(prompt(json!({ "reasoning_effort": "none" })), "none true");
+    let own = json!({ "reasoning_effort": "none", "chat_template_kwargs": { "enable_thinking": true } });
+    assert_eq!(prompt(own), "none false");
+
+    let always_thinks = with_template("byte_level", "Go<think>");
+    always_thinks.say("Yes");
+    assert_eq!(always_thinks.choice(chat(json!({ "reasoning_effort": "none" })))["message"]["content"], "Yes");
+    assert_eq!(always_thinks.last_job().0, always_thinks.ids("Go<think>\n</think>\n\n"));
+}

@@ -13,7 +13,11 @@ fn a_chat_response_has_the_shape_of_openai() {
         "choices": [{ "index": 0, "message": message, "logprobs": null, "finish_reason": "stop" }],
         "usage": {
             "prompt_tokens": given, "completion_tokens": made, "total_tokens": given + made,
-            "prompt_tokens_details": { "cached_tokens": 0 },
+            "prompt_tokens_details": { "cached_tokens": 0 }, "completion_tokens_details": { "reasoning_tokens": 0 },
+        },
+        "timings": {
+            "cache_n": 0, "prompt_n": given, "prompt_ms": 0.0, "prompt_per_token_ms": 0.0, "prompt_per_second": 0.0,
+            "predicted_n": made, "predicted_ms": 0.0, "predicted_per_token_ms": 0.0, "predicted_per_second": 0.0,
         },
     });
     assert_eq!(bench.response(chat(json!({}))), expected);
@@ -135,6 +139,31 @@ fn reasoning_is_apart_from_the_answer() {
 }
 
 #[test]
+fn reasoning_tokens_are_those_up_to_the_closing_tag_of_each_choice() {
+    let bench = Bench::new("byte_level");
+    for (thought, answer) in [("<think>\nOne. Two.\n</think>", "\n\nYes"), ("", "Yes, <think> is a tag")] {
+        bench.say(&format!("{thought}{answer}"));
+        let usage = bench.response(chat(json!({ "n": 2 })))["usage"].take();
+        assert_eq!(usage["completion_tokens_details"]["reasoning_tokens"], 2 * bench.ids(thought).len());
+    }
+}
+
+#[test]
+fn the_last_chunk_alone_has_the_timings() {
+    let bench = Bench::new("byte_level");
+    bench.say("xy");
+    for include_usage in [false, true] {
+        let fields = json!({ "n": 2, "stream": true, "stream_options": { "include_usage": include_usage } });
+        let chunks = bench.run(chat(fields)).unwrap();
+        let (last, earlier) = chunks.split_last().unwrap();
+        assert!(earlier.iter().all(|chunk| chunk.get("timings").is_none()));
+        assert_eq!(last["timings"]["predicted_n"], 6);
+        assert_eq!(last["choices"][0]["finish_reason"] == "stop", !include_usage);
+        assert_eq!(last["timings"]["cache_n"] == 0, !include_usage, "the second request is cached");
+    }
+}
+
+#[test]
 fn log_probabilities_come_in_both_shapes() {
     let bench = Bench::new("byte_level");
     bench.say("x€y");
@@ -160,11 +189,9 @@ fn each_prompt_gets_n_choices_and_counts_once() {
     assert_eq!(choices.iter().map(|choice| choice["index"].clone()).collect::<Value>(), json!([0, 1, 2, 3]));
     assert_ne!(choices[0]["text"], choices[1]["text"]);
     assert_eq!(choices[0], bench.choice(merged(fields, json!({ "n": 1 }))));
-    let details = json!({ "cached_tokens": 0 });
-    assert_eq!(
-        response["usage"],
-        json!({ "prompt_tokens": 3, "completion_tokens": 36, "total_tokens": 39, "prompt_tokens_details": details })
-    );
+    let counts = ["prompt_tokens", "completion_tokens", "total_tokens"].map(|name| &response["usage"][name]);
+    assert_eq!(counts, [3, 36, 39]);
+    assert_eq!(response["usage"]["prompt_tokens_details"]["cached_tokens"], 0);
 }
 
 #[test]

@@ -3,7 +3,7 @@ use super::*;
 const WEATHER: &str = r#"{"name": "weather", "arguments": {"city": "Tromsø } \" <", "days": [1, {}]}}"#;
 const ARGUMENTS: &str = r#"{"city": "Tromsø } \" <", "days": [1, {}]}"#;
 
-fn bench(template: &str) -> Bench {
+pub fn bench(template: &str) -> Bench {
     // That one knows no tools, and insists that the roles take turns.
     let folder = if template == "alternating" { "templates" } else { "tool_templates" };
     let template = fixture(&format!("{folder}/{template}.jinja"));

@@ -13,6 +13,7 @@ fn a_wrong_or_unsupported_field_is_named() {
         { "logit_bias": { "1": 101 } }, { "messages": [] }, { "messages": "Hello" }, { "ignore_eos": "yes" },
         { "chat_template_kwargs": { "messages": [] } }, { "tools": [{}] }, { "tool_choice": "required" },
         { "response_format": { "type": "json_schema" } }, { "audio": {} }, { "store": true }, { "temprature": 1 },
+        { "truncation": true }, { "reasoning_effort": "some" }, { "continue_final_message": true },
     ]);
     let completion_fields = json!([
         { "prompt": "" }, { "prompt": [] }, { "prompt": null }, { "prompt": [1, -1] }, { "prompt": [400] },

@@ -18,9 +18,10 @@ pub use integer::lower_probe;
 pub use subgroup_matmul::subgroup_matrix_shader;
 
 use super::launch::Launch;
+use crate::backend::assign::{Assignment, assign};
 use crate::base::Result;
 use crate::gpu::Capabilities;
-use crate::ops::{LinearOp, Op, Program, ProjectHeadsOp, Scratch, View};
+use crate::ops::{LinearOp, Memory, Op, Program, ProjectHeadsOp, Scratch, View};
 use crate::tensor::DType;
 
 /// The launches of a program, with its scratch values and those that its kernels need besides.
@@ -47,6 +48,12 @@ pub fn can_use_integers(program: &Program) -> bool {
 }
 
 impl Lowered {
+    pub(in crate::backend) fn assign_scratch(&self) -> Assignment {
+        let scratch = |memory: &Memory| if let Memory::Scratch(value) = memory { Some(*value) } else { None };
+        let uses: Vec<_> = self.launches.iter().map(|launch| launch.memories().filter_map(scratch).collect()).collect();
+        assign(self.scratch.sizes(), &uses)
+    }
+
     /// Appends the launches of `op`. No op's launches depend on the ops before it.
     fn op(&mut self, op: &Op) -> Result<()> {
         match op {
