@@ -7,9 +7,9 @@ import { ensureChromium } from './lib/browser-setup.mjs';
 import { USES_GPU, launchChromium } from './lib/chromium.mjs';
 import { log, main } from './lib/commands.mjs';
 import { ensureModel } from './lib/hub.mjs';
-import { build } from './lib/package.mjs';
+import { build, copyDemoLibrary } from './lib/package.mjs';
 import { DEFAULT_MODEL, DIST, ROOT, fromCaller, readJson } from './lib/project.mjs';
-import { ISOLATION, sendBlankPage, serve } from './lib/server.mjs';
+import { ISOLATION, sendBlankPage, sendFile, serve } from './lib/server.mjs';
 import { ensureNodeModules } from './lib/toolchain.mjs';
 
 const USAGE = `npm start -- [options]
@@ -70,7 +70,13 @@ async function answerInChromium(mounts, job) {
 async function serveDemo(mounts, model, port) {
   const settings = readJson(path.join(ROOT, 'www/settings.json'));
   settings.chatModels.unshift(model);
-  const all = { ...mounts, 'settings.json': (_request, response) => response.end(JSON.stringify(settings)) };
+  copyDemoLibrary();
+  const all = {
+    ...mounts,
+    'settings.json': (_request, response) => response.end(JSON.stringify({ ...settings, embedder: '/embedder/' })),
+    // It is fetched when a question is first asked about a long file.
+    embedder: (request, response, file) => sendFile(request, response, path.join(ensureModel(settings.embedder), file)),
+  };
   const server = await serve(all, { port: Number(port ?? 8080), headers: ISOLATION }).catch((error) => {
     if (port !== undefined || error.code !== 'EADDRINUSE') throw error;
     return serve(all, { headers: ISOLATION });

@@ -35,7 +35,7 @@ function lintPython() {
 function checkTypes() {
   // The scripts and the page are checked against the declarations that the build writes.
   build();
-  runNode('typescript/bin/tsc', ['--project', 'tsconfig.scripts.json']);
+  for (const part of ['scripts', 'www']) runNode('typescript/bin/tsc', ['--project', `tsconfig.${part}.json`]);
 }
 
 /** webdriver.json, with this machine's browser and the flags for its adapter. */

@@ -1,80 +1,102 @@
-// Shows the runtime's counters, and what each loss policy does when the device goes.
-import { element, errorLine, formatBytes, make } from './dom.js';
-import { destroyDevice, resetRuntime, runtime } from './shared-runtime.js';
+// Shows the counters of the loaded models, moves them, and shows what each loss policy does when the device goes.
+import { adapterName, place } from './device.js';
+import { element, formatBytes, make } from './dom.js';
+import { problemLine } from './problems.js';
+import { destroyDevices, resetRuntime, runtime } from './shared-runtime.js';
+
+/**
+ * A part of the page that holds a model.
+ * @typedef {object} Holder
+ * @property {() => Promise<import('holdfast').RuntimeStats> | undefined} stats
+ * @property {() => () => unknown} unload Returns the function that loads the model again.
+ * @property {(paused: boolean) => void} pause Tells whether the device is gone until Recover is pressed.
+ */
 
 const [policy, destroy, recover, loss] = ['policy', 'destroy', 'recover', 'loss'].map(element);
-const errors = errorLine(policy);
-const count = (number) => number.toLocaleString('en');
+const problems = problemLine(element('recover-problem'));
+const HINT = loss.textContent;
 
-/** Each row's text, from the runtime's `stats()` and `info()`. */
-const ROWS = {
-  Adapter: (_stats, { adapter }) => adapter.description || `${adapter.vendor} ${adapter.architecture}`,
-  'GPU memory': ({ gpuBytes }) => formatBytes(gpuBytes),
-  'Live objects': ({ liveObjects }) => count(liveObjects),
-  Dispatches: ({ dispatches }) => count(dispatches),
-  'Shape cache': ({ shapeCache }) => `${shapeCache.size} of ${shapeCache.capacity}`,
-  'Hits, misses': ({ shapeCache }) => `${count(shapeCache.hits)}, ${count(shapeCache.misses)}`,
-  Evictions: ({ shapeCache }) => count(shapeCache.evictions),
-};
-
+/** @type {Record<string, string>} */
 const OUTCOMES = {
   recover: 'The runtime takes a new one, and the models go on where they were.',
-  keep: 'What was running has failed. The models are kept, and work again after Recover.',
+  keep: 'The models are kept, and work again after Recover.',
   dispose: 'The runtime has disposed itself and its models. Load a model to start a new one.',
 };
 
-function addRow([name, describe]) {
-  const value = make('dd');
-  element('stats').append(make('dt', {}, name), value);
-  return { value, describe };
+/** @param {import('holdfast').RuntimeStats[]} all One for each runtime. */
+function describe(all) {
+  /** @param {(stats: import('holdfast').RuntimeStats) => number} read */
+  const sum = (read) => all.reduce((total, stats) => total + read(stats), 0);
+  /** @param {Parameters<typeof sum>[0]} read */
+  const count = (read) => sum(read).toLocaleString('en');
+  return {
+    ...(place.value !== 'cpu' && { Adapter: adapterName ?? 'None' }),
+    Memory: formatBytes(sum((stats) => stats.gpuBytes)),
+    'Live objects': count((stats) => stats.liveObjects),
+    ...(place.value !== 'cpu' && { Dispatches: count((stats) => stats.dispatches) }),
+    'Shape cache': `${count(({ shapeCache }) => shapeCache.size)} of ${count(({ shapeCache }) => shapeCache.capacity)}`,
+    'Hits, misses': `${count(({ shapeCache }) => shapeCache.hits)}, ${count(({ shapeCache }) => shapeCache.misses)}`,
+    Evictions: count(({ shapeCache }) => shapeCache.evictions),
+  };
 }
 
-function update(rows) {
-  const figures = runtime && !runtime.disposed ? [runtime.stats(), runtime.info()] : undefined;
-  for (const { value, describe } of rows) {
-    const text = figures ? describe(...figures) : '–';
-    if (value.textContent !== text) value.textContent = text;
+/** @param {Holder[]} holders */
+async function showStats(holders) {
+  // A model may be disposed before it answers.
+  const asked = runtime ? [runtime.stats()] : holders.map((holder) => holder.stats()?.catch(() => undefined));
+  const all = (await Promise.all(asked)).flatMap((stats) => stats ?? []);
+  const rows = all.length > 0 ? Object.entries(describe(all)) : [];
+  if (element('stats').textContent !== rows.flat().join('')) {
+    element('stats').replaceChildren(...rows.flatMap(([name, text]) => [make('dt', {}, name), make('dd', {}, text)]));
   }
-  destroy.disabled = !figures;
+  destroy.disabled = !runtime || !element('lost').hidden;
+  setTimeout(showStats, 250, holders);
 }
 
-async function recoverDevice() {
-  errors.clear();
-  try {
-    await runtime.recover();
-    loss.textContent = 'Recovered on a new device.';
-    destroy.focus();
-    recover.hidden = true;
-  } catch (error) {
-    errors.show(error);
-  }
-}
-
-/** @param {import('./model-picker.js').ModelPicker[]} pickers */
-export function startRuntimePanel(pickers) {
+/** @param {Holder[]} holders */
+export function startRuntimePanel(holders) {
+  /** @param {boolean} paused */
+  const pause = (paused) => {
+    element('lost').hidden = !paused;
+    problems.clear();
+    for (const holder of holders) holder.pause(paused);
+    if (paused) recover.focus();
+  };
   let losses = 0;
   const onLoss = () => {
     losses += 1;
     loss.textContent = `Device lost${losses > 1 ? ` (${losses} times)` : ''}. ${OUTCOMES[policy.value]}`;
-    recover.hidden = policy.value !== 'keep';
+    pause(policy.value === 'keep');
     if (policy.value !== 'dispose') return;
-    for (const picker of pickers) picker.unload();
+    for (const holder of holders) holder.unload();
     resetRuntime(policy.value, onLoss);
   };
-  resetRuntime(policy.value, onLoss);
-
-  // A runtime gets its policy when it is made, so the models move to a new one.
-  policy.addEventListener('change', () => {
-    const reloads = pickers.map((picker) => picker.unload());
+  // A model gets its place, and a runtime its policy, when it is made.
+  const moveModels = () => {
+    const reloads = holders.map((holder) => holder.unload());
     resetRuntime(policy.value, onLoss);
-    recover.hidden = true;
-    loss.textContent = 'Try it in the middle of a reply.';
+    pause(false);
+    [loss.textContent, losses] = [HINT, 0];
+    element('loss-controls').hidden = place.value !== 'page';
+    element('try-loss').hidden = place.value !== 'worker';
     for (const reload of reloads) reload();
+  };
+  for (const select of [place, policy]) select.addEventListener('change', moveModels);
+  element('try-loss').addEventListener('click', () => {
+    place.value = 'page';
+    place.dispatchEvent(new Event('change'));
+    policy.focus();
   });
-  destroy.addEventListener('click', destroyDevice);
-  recover.addEventListener('click', recoverDevice);
-
-  const rows = Object.entries(ROWS).map(addRow);
-  update(rows);
-  setInterval(update, 250, rows);
+  destroy.addEventListener('click', destroyDevices);
+  recover.addEventListener('click', async () => {
+    try {
+      await runtime?.recover();
+      loss.textContent = 'Recovered on a new device.';
+      pause(false);
+    } catch (error) {
+      problems.show(error);
+    }
+  });
+  moveModels();
+  showStats(holders);
 }

@@ -130,8 +130,17 @@ function enforceSizeBudget() {
   }
 }
 
+/** The demo is a static site, so it gets a copy of the one library that it imports beside Holdfast. */
+export function copyDemoLibrary() {
+  const copy = path.join(ROOT, 'www/vendor/markdown-it.js');
+  if (fs.existsSync(copy) && fs.statSync(copy).mtime > fs.statSync(path.join(ROOT, 'package-lock.json')).mtime) return;
+  ensureNodeModules();
+  fs.cpSync(new URL(import.meta.resolve('markdown-it/browser')), copy);
+}
+
 /** Builds dist/ unless it was built from these sources already. `dev` skips optimisation and the size budget. */
 export function build({ dev = false } = {}) {
+  copyDemoLibrary();
   const stamp = digest(dev ? 'dev' : 'release', [...sources(), ...ENGINES.flatMap(engineSources)]);
   if (isStamped(STAMP, stamp)) return;
 
