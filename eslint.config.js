@@ -6,7 +6,7 @@ import typescript from 'typescript-eslint';
 const unusedNames = ['error', { argsIgnorePattern: '^_', ignoreRestSiblings: true }];
 
 export default defineConfig(
-  globalIgnores(['dist', 'target', 'www/vendor', '.*/']),
+  globalIgnores(['dist', 'target', 'www/vendor', '**/.*/']),
   js.configs.recommended,
   {
     languageOptions: { globals: globals.browser },

@@ -72,8 +72,8 @@ function pack() {
 }
 
 /** Two files at a time: a software adapter compiles its shaders on one core, but runs them on all. */
-function nodeTests(folder, env = {}, ending = '.test.mjs') {
-  const names = fs.readdirSync(path.join(ROOT, folder)).filter((name) => name.endsWith(ending));
+function nodeTests(folder, env = {}, pattern = /\.test\.mjs$/) {
+  const names = fs.readdirSync(path.join(ROOT, folder)).filter((name) => pattern.test(name));
   const files = names.map((name) => path.join(folder, name));
   run(process.execPath, ['--test', '--test-concurrency=2', '--test-reporter=spec', ...files], { env });
 }
@@ -85,7 +85,8 @@ function testInBrowser() {
 
 function testInstall() {
   tools.ensureNodeModules(path.join(ROOT, 'tests/install'));
-  nodeTests('tests/install', pack(), 'tarball.test.mjs');
+  ensureModel(DEFAULT_MODEL);
+  nodeTests('tests/install', pack(), /^(recipes|tarball)\./);
 }
 
 /** Runs the tiny models on Dawn in Node and on wgpu in Deno, both over lavapipe. */
@@ -121,7 +122,7 @@ const STAGES = {
   browser: testInBrowser,
   engines: testEngines,
   install: testInstall,
-  git: () => nodeTests('tests/install', {}, 'git.test.mjs'),
+  git: () => nodeTests('tests/install', {}, /^git\./),
   published() {
     [DEFAULT_MODEL, VISION_MODEL].forEach(ensureModel);
     nodeTests('tests/published', pack());

@@ -6,6 +6,7 @@ import path from 'node:path';
 import { test } from 'node:test';
 import { ROOT } from '../../scripts/lib/project.mjs';
 import { browserTest } from '../support/browser.mjs';
+import { withLocalModels } from '../support/recipes.mjs';
 
 const BLOCK = /^```js run\n(.*?)^```$/gms;
 const CLAIM = /^(.*); +\/\/ => (.*)$/gm;
@@ -22,7 +23,7 @@ const examples = pages
 test('the docs have examples to run', () => assert.notEqual(examples.length, 0));
 
 for (const { place, code } of examples) {
-  const module = code.replaceAll("'holdfast'", "'/holdfast/index.js'").replace(CLAIM, 'observe($1);');
+  const module = withLocalModels(code).replaceAll("'holdfast'", "'/holdfast/index.js'").replace(CLAIM, 'observe($1);');
   const example = (_request, response) => response.writeHead(200, { 'content-type': 'text/javascript' }).end(module);
   browserTest(`the example at ${place}`, { mounts: { 'example.js': example } }, async (page) => {
     const observed = await page.evaluate(async () => {

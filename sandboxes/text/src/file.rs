@@ -10,7 +10,9 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 use tokenizers::models::bpe::{BPE, Merges, Vocab};
 use tokenizers::normalizers::Precompiled;
-use tokenizers::{AddedToken, DecoderWrapper, NormalizerWrapper, PostProcessorWrapper, PreTokenizerWrapper, Tokenizer};
+use tokenizers::{
+    AddedToken, DecoderWrapper, ModelWrapper, NormalizerWrapper, PostProcessorWrapper, PreTokenizerWrapper, Tokenizer,
+};
 
 use crate::{Result, invalid};
 
@@ -105,17 +107,17 @@ pub fn parse(bytes: Vec<u8>) -> Result<Tokenizer> {
     check_pre_tokenizer(&file.pre_tokenizer)?;
     check_post_processor(&file.post_processor)?;
     let is_bpe = file.model.r#type.as_deref().is_none_or(|kind| kind == "BPE");
-    let (true, Some(vocab), Some(merges)) = (is_bpe, file.model.vocab.0.take(), file.model.merges.take()) else {
-        let mut tokenizer: Tokenizer = serde_json::from_slice(json)?;
-        tokenizer.with_padding(None).with_truncation(None)?;
-        return Ok(tokenizer);
-    };
-    drop(bytes);
     if let Some(version) = file.version.filter(|version| version != "1.0") {
         return Err(invalid(format_args!("expected version 1.0, found {version:.40}")));
     }
-    let mut tokenizer =
-        Tokenizer::new(bpe(file.model, vocab, merges.into_iter().filter_map(|merge| merge.0).collect())?);
+    let model: ModelWrapper = match (is_bpe, file.model.vocab.0.take(), file.model.merges.take()) {
+        (true, Some(vocab), Some(merges)) => {
+            drop(bytes);
+            bpe(file.model, vocab, merges.into_iter().filter_map(|merge| merge.0).collect())?.into()
+        }
+        _ => ModelWrapper::deserialize(serde_json::from_slice::<Value>(json)?["model"].take())?,
+    };
+    let mut tokenizer = Tokenizer::new(model);
     tokenizer
         .with_normalizer(Option::<NormalizerWrapper>::deserialize(file.normalizer)?)?
         .with_pre_tokenizer(Option::<PreTokenizerWrapper>::deserialize(file.pre_tokenizer)?)
