@@ -76,7 +76,8 @@ async function serveDemo(mounts, model, port) {
     ...mounts,
     'settings.json': (_request, response) => response.end(JSON.stringify({ ...settings, embedder: `/${embedder}/` })),
     // It is fetched when a question is first asked about a long file.
-    [embedder]: (request, response, file) => sendFile(request, response, path.join(ensureModel(settings.embedder), file)),
+    [embedder]: (request, response, file) =>
+      sendFile(request, response, path.join(ensureModel(settings.embedder), file)),
   };
   const server = await serve(all, { port: Number(port ?? 8080), headers: ISOLATION }).catch((error) => {
     if (port !== undefined || error.code !== 'EADDRINUSE') throw error;

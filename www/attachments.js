@@ -16,7 +16,10 @@ const attached = new Set();
  */
 function add(name, shown, contents) {
   /** @type {Attachment} */
-  const attachment = { ...contents, remove: addChip(element('attachments'), name, [shown], () => attached.delete(attachment)) };
+  const attachment = {
+    ...contents,
+    remove: addChip(element('attachments'), name, [shown], () => attached.delete(attachment)),
+  };
   attached.add(attachment);
 }
 
@@ -28,7 +31,8 @@ export function addPicture(picture) {
 /** @param {File} file */
 export async function attach(file) {
   if (file.type.startsWith('image/')) return pictureSize(file).then(() => addPicture(file));
-  if (file.name.endsWith('.safetensors')) throw new Problem(`${file.name} is a part of a model. Open its whole folder.`);
+  if (file.name.endsWith('.safetensors'))
+    throw new Problem(`${file.name} is a part of a model. Open its whole folder.`);
   const passages = await readPassages(file);
   return add(file.name, make('span', {}, file.name), { passages });
 }

@@ -26,7 +26,11 @@ function button(verb, name, action) {
 /** @param {CachedModel} model */
 function row(model) {
   const name = model.source.replace(location.origin, '');
-  const size = make('small', { className: 'note' }, `${formatBytes(model.bytes)}${model.complete ? '' : ', unfinished'}`);
+  const size = make(
+    'small',
+    { className: 'note' },
+    `${formatBytes(model.bytes)}${model.complete ? '' : ', unfinished'}`,
+  );
   const load = button('Load', name, () => open(model));
   const remove = button('Delete', name, () => deleteCachedModel(model.source, model).then(showCache));
   return make('li', { className: 'row' }, make('span', {}, name), size, load, remove);

@@ -72,7 +72,9 @@ function userMessage(text, pictures, passages = []) {
 /** @param {unknown} error */
 function explain(error) {
   const isBlind = error instanceof HoldfastError && /cannot see/.test(error.message);
-  return isBlind ? new Problem('This model cannot see. Load Qwen3.5 or SmolVLM, or start a new chat without pictures.') : error;
+  return isBlind
+    ? new Problem('This model cannot see. Load Qwen3.5 or SmolVLM, or start a new chat without pictures.')
+    : error;
 }
 
 /** @param {import('./documents.js').Retriever} retriever */

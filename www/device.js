@@ -9,7 +9,8 @@ const WASM_BYTES = 4.2e9;
 
 const adapter = await navigator.gpu?.requestAdapter({ powerPreference: 'high-performance' });
 
-export const adapterName = adapter && (adapter.info.description || `${adapter.info.vendor} ${adapter.info.architecture}`);
+export const adapterName =
+  adapter && (adapter.info.description || `${adapter.info.vendor} ${adapter.info.architecture}`);
 
 /**
  * Its value is `worker`, `page` or `cpu`.

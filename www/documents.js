@@ -84,7 +84,10 @@ export class Retriever {
     for (let start = 0; start < unread.length; start += PASSAGES_A_REQUEST) {
       onStatus(`Reading passage ${start + 1} of ${unread.length}…`);
       const batch = unread.slice(start, start + PASSAGES_A_REQUEST);
-      const { data } = await embeddings.create({ input: batch.map(({ text }) => text), prompt_name: 'document' }, { signal });
+      const { data } = await embeddings.create(
+        { input: batch.map(({ text }) => text), prompt_name: 'document' },
+        { signal },
+      );
       for (const { index, embedding } of data) batch[index].vector = embedding;
     }
     const [{ embedding }] = (await embeddings.create({ input: question, prompt_name: 'query' }, { signal })).data;
@@ -93,6 +96,9 @@ export class Retriever {
       const dot = vector.reduce((sum, value, index) => sum + value * embedding[index], 0);
       return { passage, score: dot / Math.hypot(...vector) };
     });
-    return scored.sort((a, b) => b.score - a.score).slice(0, PASSAGES_A_QUESTION).map(({ passage }) => passage);
+    return scored
+      .sort((a, b) => b.score - a.score)
+      .slice(0, PASSAGES_A_QUESTION)
+      .map(({ passage }) => passage);
   }
 }

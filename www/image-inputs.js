@@ -20,8 +20,10 @@ export function imageInputs() {
 async function addReference(file) {
   const [{ name }, { width, height }] = [file, await pictureSize(file)];
   const [short, long] = [Math.min(width, height), Math.max(width, height)];
-  if (short < MIN_SIDE) throw new Problem(`${name} is ${width} × ${height}. Each side needs ${MIN_SIDE} pixels or more.`);
-  if (long > MAX_ASPECT * short) throw new Problem(`${name} is over ${MAX_ASPECT} times as long as it is wide. Crop it.`);
+  if (short < MIN_SIDE)
+    throw new Problem(`${name} is ${width} × ${height}. Each side needs ${MIN_SIDE} pixels or more.`);
+  if (long > MAX_ASPECT * short)
+    throw new Problem(`${name} is over ${MAX_ASPECT} times as long as it is wide. Crop it.`);
   if (references.size === MAX_REFERENCES) throw new Problem(`${name} was not added: four references are the most.`);
   references.add(file);
   const onclick = () => paintOver(file).then(remove);

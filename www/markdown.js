@@ -40,7 +40,9 @@ function leaf(token) {
 /** @param {string} markdown */
 export function renderMarkdown(markdown) {
   const open = [document.createDocumentFragment()];
-  const tokens = parser.parse(markdown, {}).flatMap((token) => (token.type === 'inline' ? token.children ?? [] : token));
+  const tokens = parser
+    .parse(markdown, {})
+    .flatMap((token) => (token.type === 'inline' ? (token.children ?? []) : token));
   for (const token of tokens) {
     const parent = open[Math.min(open.length - 1, MAX_DEPTH)];
     if (token.nesting < 0) open.pop();

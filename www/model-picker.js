@@ -175,7 +175,12 @@ export class ModelPicker {
   async #check(choice, signal) {
     const { kind, options } = this.#tab;
     this.#status.textContent = `Looking at ${choice.name}…`;
-    const info = await inspectModel(choice.source, { ...options, ...choice.options, ...(await placeOptions(kind)), signal });
+    const info = await inspectModel(choice.source, {
+      ...options,
+      ...choice.options,
+      ...(await placeOptions(kind)),
+      signal,
+    });
     if (info.kind !== kind) throw new Problem(choices.BELONGS[info.kind]);
     const download = choices.downloadOf(choice, info);
     const asksFirst = kind === 'image' || download > choices.ASKED_BYTES || !choices.isLikelyToFit(info);

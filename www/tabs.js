@@ -14,7 +14,10 @@ export function currentTab() {
 /** @param {TabName} chosen */
 export function selectTab(chosen) {
   for (const name of NAMES) {
-    Object.assign(element(`${name}-tab`), { ariaSelected: String(name === chosen), tabIndex: name === chosen ? 0 : -1 });
+    Object.assign(element(`${name}-tab`), {
+      ariaSelected: String(name === chosen),
+      tabIndex: name === chosen ? 0 : -1,
+    });
     element(name).hidden = name !== chosen;
   }
   element(`${chosen}-tab`).focus();

@@ -13,10 +13,17 @@ for (const worker of [false, true]) {
       async ([source, messages, worker]) => {
         const events = [];
         const onProgress = ({ phase }) => events.at(-1) === `${phase} bytes` || events.push(`${phase} bytes`);
-        const options = { worker, backend: 'auto', contextLength: 256, onProgress, onPhase: (name) => events.push(name) };
+        const options = {
+          worker,
+          backend: 'auto',
+          contextLength: 256,
+          onProgress,
+          onPhase: (name) => events.push(name),
+        };
         const model = await holdfast.loadLanguageModel(source, options);
         const sizes = ({ code, param, promptTokens, contextLength }) => ({ code, param, promptTokens, contextLength });
-        const ask = (fields) => model.chat.completions.create({ messages, max_tokens: 20, ignore_eos: true, ...fields });
+        const ask = (fields) =>
+          model.chat.completions.create({ messages, max_tokens: 20, ignore_eos: true, ...fields });
         const long = (letters) => [{ role: 'user', content: '~'.repeat(letters) }];
         const start = performance.now();
         const { timings } = await ask();
@@ -66,7 +73,9 @@ browserTest('pictures are counted, and dropped with their turns', async (page) =
   const found = await page.evaluate(
     async ([source, chats, [system, user], contextLength]) => {
       const model = await holdfast.loadLanguageModel(source, { backend: 'auto', contextLength });
-      const earlier = [{ role: 'user', content: [{ type: 'image_url', image_url: { url: '/fixtures/images/tall.png' } }] }];
+      const earlier = [
+        { role: 'user', content: [{ type: 'image_url', image_url: { url: '/fixtures/images/tall.png' } }] },
+      ];
       const messages = [system, ...earlier, { role: 'assistant', content: 'A' }, user];
       const request = { messages, truncation: 'auto', temperature: 0, max_tokens: 4, logprobs: true };
       const { choices, usage } = await model.chat.completions.create(request);
@@ -137,12 +146,16 @@ browserTest("fits follows the runtime, the adapter's limits and the back end", a
       const runtime = await holdfast.createRuntime({ memoryBudget: 1.5 * requiredBytes });
       const found = { onRuntime: [await fits(source, { runtime })] };
       runtime.beginScope();
-      runtime.empty(Math.floor(requiredBytes / 4), 'float32', runtime.webgpu()).copyFrom(new Float32Array(Math.floor(requiredBytes / 4)));
+      runtime.empty(requiredBytes, 'uint8', runtime.webgpu());
       found.onRuntime.push(await fits(source, { runtime }));
       (await import('/support/adapter.js')).useTier('own', { bindingBytes: 1 << 15 });
       found.smallBindings = await fits(source, { contextLength: 1024 });
       delete Navigator.prototype.gpu;
-      found.noGpu = [await fits(source), await fits(source, { backend: 'auto' }), await fits(klein, { backend: 'auto' })];
+      found.noGpu = [
+        await fits(source),
+        await fits(source, { backend: 'auto' }),
+        await fits(klein, { backend: 'auto' }),
+      ];
       return found;
     },
     [TINY_LLAMA, KLEIN],

@@ -16,6 +16,18 @@ async function countForReplies([source, options]) {
   return { short: await measure(4), long: await measure(24) };
 }
 
+/** Runs in the page: the log probabilities of a reply that its bias keeps to one digit, with and without a schema. */
+async function replyUnderSchema([source, options]) {
+  const model = await holdfast.loadLanguageModel(source, { ...options, speculate: false });
+  const logit_bias = { [(await model.tokenize('7')).at(-1)]: 100 };
+  const request = { messages: [{ role: 'user', content: 'Go' }], logit_bias, max_tokens: 6, logprobs: true };
+  const ask = async (more) =>
+    (await model.chat.completions.create({ ...request, ...more })).choices[0].logprobs.content;
+  const [free, before] = [await ask(), (await model.stats()).submits];
+  const held = await ask({ response_format: { type: 'json_schema', json_schema: { schema: { type: 'integer' } } } });
+  return { free, held, submits: (await model.stats()).submits - before };
+}
+
 for (const tier of ['own', 'hardware', 'baseline']) {
   browserTest(`a tiny Llama on the ${tier} kernels`, async (page, { t }) => {
     const options = { runtime: await runtimeOn(page, tier) };
@@ -30,6 +42,12 @@ for (const tier of ['own', 'hardware', 'baseline']) {
       assert.ok(perToken >= 5 * layers && perToken <= 6 * layers + 3, `${perToken} dispatches a token`);
       assert.equal(long.submits - short.submits, 20);
       assert.deepEqual([long.buffers, long.bindGroups, long.pipelines], [0, 0, 0]);
+    });
+    if (tier !== 'hardware') return;
+    await t.test("under a schema a step's layers go out in parts, with the same result", async () => {
+      const { free, held, submits } = await page.evaluate(replyUnderSchema, [TINY_LLAMA, options]);
+      assert.deepEqual(held, free);
+      assert.ok(submits >= 4 * (held.length - 1), `${submits} submissions`);
     });
   });
 }

@@ -161,7 +161,12 @@ browserTest('a conversation', { mounts }, async (page, { url, t }) => {
   });
 
   await t.test('a question about dropped files shows the passages that fit it, however they were saved', async () => {
-    const topics = ['The bus leaves at noon', 'Diesel is sold at the café', 'Owls hunt by night', 'Chess has 64 squares'];
+    const topics = [
+      'The bus leaves at noon',
+      'Diesel is sold at the café',
+      'Owls hunt by night',
+      'Chess has 64 squares',
+    ];
     const notes = topics.map((topic) => `${topic}. `.repeat(7)).join('\r\n\r\n');
     await drop(page, text('notes.txt', `\ufeff${notes}`, 'utf16le'), text('<b>.md', 'Kelp is a seaweed.'));
     await button(page, 'Remove <b>.md').waitFor();

@@ -49,6 +49,7 @@ browserTest('where integers are faster they are used, also after a device loss',
 });
 
 browserTest('they are timed only for a model that can use them, and left where slower', PATIENT, async (page) => {
+  await page.evaluate(async () => (await import('/support/adapter.js')).compileNothing('probe'));
   await start(page, 'integers');
   const load = async (source, hidden) => {
     await page.evaluate(

@@ -77,7 +77,14 @@ browserTest('the Responses API', async (page, { mounts, t }) => {
           }
           const tools = { tide: tool({ inputSchema: jsonSchema(enums), execute: () => 'low' }) };
           const toolChoice = { type: 'tool', toolName: 'tide' };
-          const called = await run({ model: sdk, prompt: 'Go', temperature: 0, tools, toolChoice, stopWhen: stepCountIs(2) });
+          const called = await run({
+            model: sdk,
+            prompt: 'Go',
+            temperature: 0,
+            tools,
+            toolChoice,
+            stopWhen: stepCountIs(2),
+          });
           found.steps.push(...(await called.steps).map((step) => step.toolResults[0].output));
         }
         const output = Output.object({ schema: jsonSchema(nested) });
@@ -127,9 +134,16 @@ browserTest('the Responses API', async (page, { mounts, t }) => {
     const [, { messages, promptIds }] = chatsOf('smolvlm');
     await load(page, `${VISION}/smolvlm`);
     const found = await page.evaluate(async ([system, user]) => {
-      const { choices } = await model.chat.completions.create({ messages: [system, user], temperature: 0, max_tokens: 4 });
+      const { choices } = await model.chat.completions.create({
+        messages: [system, user],
+        temperature: 0,
+        max_tokens: 4,
+      });
       const [{ image_url: picture }, { text }] = user.content;
-      const content = [{ type: 'input_image', image_url: picture.url, detail: 'auto' }, { type: 'input_text', text }];
+      const content = [
+        { type: 'input_image', image_url: picture.url, detail: 'auto' },
+        { type: 'input_text', text },
+      ];
       const request = { input: [system, { role: 'user', content }], temperature: 0, max_output_tokens: 4 };
       const { output_text, usage } = await openai(model).responses.create(request);
       return { isSame: output_text === choices[0].message.content, tokens: usage.input_tokens };

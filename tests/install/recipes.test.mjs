@@ -46,12 +46,13 @@ browserTest('React, in Strict Mode, keeps one model and frees it at the end', as
 });
 
 browserTest('Next.js renders the page on the server, and chats in the browser', async (page, { url, mounts, t }) => {
+  // Files are simpler to serve, and the root is where Next.js itself is installed.
+  const config = { output: 'export', turbopack: { root: import.meta.dirname } };
   const root = makeApp(t, {
     'app/Chat.jsx': recipeFile('Chat.jsx'),
     'app/page.jsx': recipeFile('page.jsx'),
     'app/layout.jsx': 'export default function Layout({ children }) { return <html><body>{children}</body></html>; }',
-    // Files are simpler to serve, and the root is where Next.js itself is installed.
-    'next.config.mjs': `export default ${JSON.stringify({ output: 'export', turbopack: { root: import.meta.dirname } })};`,
+    'next.config.mjs': `export default ${JSON.stringify(config)};`,
   });
   const next = path.join(import.meta.dirname, 'node_modules/next/dist/bin/next');
   run(process.execPath, [next, 'build'], { cwd: root, env: { NEXT_TELEMETRY_DISABLED: '1' } });

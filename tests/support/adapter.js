@@ -52,11 +52,15 @@ export function intercept(type, method, before) {
   return () => (type.prototype[method] = original);
 }
 
-/** Replaces every later kernel by an empty one, for tests that look at no result. The real ones take seconds. */
-export function compileNothing() {
+/**
+ * Replaces every later kernel but the one named `kept` by an empty one, for tests that look at no result. The real ones
+ * take seconds.
+ */
+export function compileNothing(kept = '') {
   const { createShaderModule } = GPUDevice.prototype;
   GPUDevice.prototype.createShaderModule = function (descriptor) {
-    return createShaderModule.call(this, { ...descriptor, code: '@compute @workgroup_size(1) fn main() {}' });
+    const code = kept && descriptor.label === kept ? descriptor.code : '@compute @workgroup_size(1) fn main() {}';
+    return createShaderModule.call(this, { ...descriptor, code });
   };
 }
 
@@ -114,6 +118,13 @@ export function offerIntegerDots(slow) {
     const rounds = isSlow ? '< 4 * params.rounds' : '< params.rounds / 16';
     const changed = slow ? code.replace('< params.rounds', rounds) : code;
     return createShaderModule.call(this, { label, code: changed });
+  };
+  // The probe's grid fills a real GPU, and a software adapter would take a minute over it.
+  let isProbe = false;
+  intercept(GPUComputePassEncoder, 'setPipeline', ({ label }) => (isProbe = label === 'probe'));
+  const { dispatchWorkgroups } = GPUComputePassEncoder.prototype;
+  GPUComputePassEncoder.prototype.dispatchWorkgroups = function (...grid) {
+    return dispatchWorkgroups.apply(this, slow && isProbe ? [1] : grid);
   };
   return kernels;
 }

@@ -13,7 +13,9 @@ const EXPORTS = `export { default as OpenAI } from 'openai';
 
 /** Bundling takes longer than the tests, so the result is kept until the packages change. */
 async function bundle() {
-  const hash = createHash('sha256').update(EXPORTS).update(fs.readFileSync(path.join(ROOT, 'package-lock.json')));
+  const hash = createHash('sha256')
+    .update(EXPORTS)
+    .update(fs.readFileSync(path.join(ROOT, 'package-lock.json')));
   const file = path.join(TARGET, `clients-${hash.digest('hex').slice(0, 16)}.js`);
   if (!fs.existsSync(file)) {
     const [stdin, outfile] = [{ contents: EXPORTS, resolveDir: ROOT }, `${file}.${process.pid}`];

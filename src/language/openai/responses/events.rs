@@ -8,8 +8,8 @@ use crate::language::openai::response::Sink;
 
 pub const REASONING_PREFIX: &str = "rs";
 /// What a response repeats of its request.
-const ECHOED_FIELDS: &str = "instructions max_output_tokens metadata parallel_tool_calls reasoning temperature text tool_choice tools top_p \
-     truncation";
+const ECHOED_FIELDS: &str = "instructions max_output_tokens metadata parallel_tool_calls reasoning temperature \
+    text tool_choice tools top_p truncation";
 /// A response before its first token. It has OpenAI's defaults for those fields.
 const BLANK: &str = r#"{"id":null,"object":"response","created_at":null,"model":null,"status":"in_progress",
 "error":null,"incomplete_details":null,"output":[],"usage":null,"previous_response_id":null,"store":false,
