@@ -38,6 +38,28 @@ pub fn build(device: &Device, program: &Program) -> Result<Plan> {
     Plan::new(device, &bytes.ok_or_else(|| error!(Internal, "the CPU cannot run this program"))?, encoder.buffers)
 }
 
+/// About what the kernels add to a program's scratch values: a linear layer's prepared inputs, its outputs on their
+/// way to the heads, and each thread's workspace. Only lowering tells the exact figure, and that needs tensors.
+pub fn working_bytes(program: &Program, threads: u32) -> u64 {
+    let (mut temporary, mut workspace) = (0, 0);
+    for op in program.ops() {
+        let (x, outputs) = match op {
+            Op::Linear(op) => (&op.x, 0),
+            Op::ProjectHeads(op) => (&op.x, op.linear.weight.parts.iter().map(|part| part.rows).sum()),
+            Op::Sample(op) => {
+                workspace = workspace.max(4 * u64::from(op.logits.cols()));
+                continue;
+            }
+            _ => continue,
+        };
+        let [rows, cols, outputs] = [x.rows(), x.cols(), outputs].map(u64::from);
+        temporary = temporary.max(rows * (cols + outputs));
+        // A panel of widened weights and two tiles of sums, as the kernels' `linear.rs` sizes them.
+        workspace = workspace.max((32 << 10).clamp(4 * cols, 64 * cols) + 2 * 72 * rows.clamp(64, 260));
+    }
+    4 * (temporary + u64::from(threads) * workspace)
+}
+
 #[derive(Default)]
 struct Encoder {
     /// Of each scratch value.

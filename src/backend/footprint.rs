@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use super::assign::share;
+use super::cpu::working_bytes;
 use super::executor::Executor;
 use super::webgpu::{PARAMS_BYTES, lower};
 use crate::base::Result;
@@ -19,11 +20,14 @@ pub struct Footprint {
     tensors: HashMap<u64, Tensor>,
     scratch: Vec<u64>,
     launches: u64,
+    /// None on a GPU.
+    cpu_threads: Option<u32>,
+    working_bytes: u64,
 }
 
 impl Footprint {
-    /// An empty one. Without a device it assumes the least that any has. The CPU's kernels need about the scratch
-    /// memory that a software adapter's do.
+    /// An empty one. Without a device it assumes the least that any has. The CPU's programs have about the
+    /// scratch values that a software adapter's do.
     pub fn on(executor: Option<&Executor>) -> Self {
         let capabilities = match executor {
             Some(Executor::Gpu(device)) => device.capabilities(),
@@ -32,7 +36,8 @@ impl Footprint {
             }
             None => Capabilities::BASELINE,
         };
-        Self { capabilities, tensors: HashMap::new(), scratch: Vec::new(), launches: 0 }
+        let cpu_threads = if let Some(Executor::Cpu(device)) = executor { Some(device.threads()) } else { None };
+        Self { capabilities, tensors: HashMap::new(), scratch: Vec::new(), launches: 0, cpu_threads, working_bytes: 0 }
     }
 
     /// As [`Executor::max_tensor_bytes`].
@@ -54,6 +59,9 @@ impl Footprint {
         let shared = share(&self.scratch, &slots);
         self.scratch.extend(slots.into_iter().zip(shared).filter(|(_, at)| at.is_none()).map(|(bytes, _)| bytes));
         self.launches += lowered.launches.len() as u64;
+        if let Some(threads) = self.cpu_threads {
+            self.working_bytes = self.working_bytes.max(working_bytes(&program, threads));
+        }
         Ok(())
     }
 
@@ -63,7 +71,7 @@ impl Footprint {
 
     /// Of the tensors that the programs bind, their scratch memory and their parameters.
     pub fn bytes(&self) -> u64 {
-        self.sizes().sum::<u64>() + self.launches * PARAMS_BYTES as u64
+        self.sizes().sum::<u64>() + self.launches * PARAMS_BYTES as u64 + self.working_bytes
     }
 
     /// Whether the device can bind each of those.

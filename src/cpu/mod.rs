@@ -27,6 +27,8 @@ extern "C" {
     #[wasm_bindgen(method, getter)]
     pub fn capacity(this: &RawCpu) -> f64;
     #[wasm_bindgen(method, getter)]
+    fn threads(this: &RawCpu) -> u32;
+    #[wasm_bindgen(method, getter)]
     fn failure(this: &RawCpu) -> Option<String>;
     #[wasm_bindgen(method)]
     fn allocate(this: &RawCpu, bytes: u32) -> u32;
@@ -82,6 +84,10 @@ impl Device {
 
     pub fn closed(&self) -> &Signal {
         &self.0.closed
+    }
+
+    pub fn threads(&self) -> u32 {
+        self.0.raw.threads()
     }
 
     /// Fails if the device is closed, or if one of its threads has trapped.

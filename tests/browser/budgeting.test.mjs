@@ -127,7 +127,9 @@ browserTest('requiredBytes is within a tenth of what is taken, and is enough', a
     mounts[name] = edited(name, { 'config.json': { max_position_embeddings: 4096 } });
     cases.push([`/${name}`, {}]);
   }
-  cases.push(['/fixtures/models/qwen3_5_text', {}], [TINY_LLAMA, { backend: 'cpu' }]);
+  cases.push(['/fixtures/models/qwen3_5_text', {}]);
+  cases.push([TINY_LLAMA, { backend: 'cpu' }], [MINILM, { backend: 'cpu' }]);
+  cases.push([SMOLLM2, { backend: 'cpu', contextLength: 300, quantize: 'q4' }]);
   for (const [source, options] of cases) {
     await t.test(`${source} ${JSON.stringify(options)}`, async (t) => {
       const { ratio, verdicts, contextLength } = await page.evaluate(sayAndTake, [source, options]);

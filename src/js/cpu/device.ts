@@ -51,7 +51,7 @@ function reserveMemory(bytes = MAX_BYTES): [WebAssembly.Memory, number] {
 export class CpuDevice {
   /** The bytes that tensors may take. */
   readonly capacity: number;
-  readonly #threads: number;
+  readonly threads: number;
   readonly #queue = new WorkQueue(() => this.destroy());
   /** It is let go at the end, so that the memory is too, whoever still refers to the device. */
   #instance: Instance | undefined;
@@ -59,7 +59,7 @@ export class CpuDevice {
   private constructor(module: WebAssembly.Module, threads: number) {
     const [memory, bytes] = reserveMemory();
     this.capacity = bytes - RESERVED_BYTES;
-    this.#threads = threads;
+    this.threads = threads;
     this.#instance = { module, memory, exports: instantiate(module, memory).exports as unknown as Exports };
   }
 
@@ -115,7 +115,7 @@ export class CpuDevice {
     if (!exports || !address) return 0;
     try {
       this.#bytes(address, program.length).set(program);
-      return exports.new_plan(address, program.length, this.#threads);
+      return exports.new_plan(address, program.length, this.threads);
     } catch {
       // The module traps when an allocation of its own fails.
       return 0;
@@ -153,7 +153,7 @@ export class CpuDevice {
   }
 
   #startHelpers({ module, memory, exports }: Instance): (Helper | undefined)[] {
-    return Array.from({ length: this.#threads - 1 }, (_, index) => {
+    return Array.from({ length: this.threads - 1 }, (_, index) => {
       const job = { module, memory, thread: index + 1, stackEnd: exports.allocate(STACK_BYTES) + STACK_BYTES };
       return startHelper(job, (cause) => this.#queue.stop(cause));
     });
