@@ -65,22 +65,24 @@ browserTest('SmolLM2 agrees with transformers', async (page, { t }) => {
 });
 
 browserTest('a reply that outgrows its cache equals one that had room from the start', async (page) => {
-  const { grown, roomy, bytes } = await page.evaluate(async (source) => {
-    const runtime = await holdfast.createRuntime();
-    const model = await holdfast.loadLanguageModel(source, { runtime });
+  const { grown, roomy, growths } = await page.evaluate(async (source) => {
+    const model = await holdfast.loadLanguageModel(source);
     const prompt = Array.from({ length: 250 }, (_, index) => 3 + ((index * 7) % 380));
     const request = { prompt, temperature: 0, ignore_eos: true, logprobs: 0 };
-    const bytes = [runtime.stats().gpuBytes];
+    const growths = [];
+    (await import('/support/adapter.js')).intercept(GPUDevice, 'createBuffer', ({ label }) => {
+      if (label.includes('KV cache')) growths[growths.length - 1] = true;
+    });
     const tokens = async (limit) => {
+      growths.push(false);
       const { choices } = await model.completions.create({ ...request, max_tokens: limit });
-      bytes.push(runtime.stats().gpuBytes);
       return choices[0].logprobs.tokens;
     };
-    return { grown: await tokens(520), roomy: await tokens(300), bytes };
+    return { grown: await tokens(320), roomy: await tokens(300), growths };
   }, TINY_LLAMA);
-  assert.equal(grown.length, 520);
+  assert.equal(grown.length, 320);
   assert.deepEqual(grown.slice(0, 300), roomy);
-  assert.ok(bytes[1] > bytes[0], 'memory follows use');
+  assert.deepEqual(growths, [true, false]);
 });
 
 browserTest('where readbacks are slow, more steps run ahead, with the same reply', async (page) => {

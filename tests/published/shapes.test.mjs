@@ -60,7 +60,15 @@ browserTest('on the CPU', { mounts: { shapes: FOLDER }, isolated: true, timeout:
   for (const { kind, source, cases, roundingError } of names.map((name) => readJson(path.join(FOLDER, name)))) {
     await t.test(source, async (t) => {
       const url = `/shapes/${source}`;
-      if (kind === 'embedding') {
+      const { gpuBytes } = await page.evaluate((call) => holdfast.inspectModel(...call), [url, options]);
+      if (gpuBytes > 2 ** 32) {
+        const refusal = await page.evaluate(
+          (call) => failure(() => holdfast.loadLanguageModel(...call)),
+          [url, options],
+        );
+        assert.equal(refusal?.code, 'out-of-memory');
+        t.diagnostic(`too large for wasm: ${refusal.message}`);
+      } else if (kind === 'embedding') {
         const response = await page.evaluate(embed, [url, options, cases.map(({ ids }) => ids)]);
         t.diagnostic(`lowest cosine: ${assertEmbeds(response, cases)}`);
       } else if (roundingError) {
