@@ -121,8 +121,8 @@ browserTest('conversations', async (page, { t }) => {
         let peak = 0;
         const count = (key, { label, size }) => {
           if (label.includes('KV cache')) sizes[key] += size;
-          // The new pool is four times the old. This is how much of the old has its replacement and is still there.
-          if (label.includes('KV cache') && key === 'made') peak = Math.max(peak, sizes.made / 4 - sizes.freed);
+          // The new pool is 16 times the old. This is how much of the old has its replacement and is still there.
+          if (label.includes('KV cache') && key === 'made') peak = Math.max(peak, sizes.made / 16 - sizes.freed);
         };
         const stops = [
           intercept(GPUDevice, 'createBuffer', (descriptor) => count('made', descriptor)),
@@ -135,7 +135,7 @@ browserTest('conversations', async (page, { t }) => {
         const { cached, text } = await run({ prompt });
         return { cached, texts: [...texts, text], sizes, peak };
       });
-      assert.deepEqual([cached, texts[1], sizes.made / sizes.freed, peak], [199, texts[0], 4, sizes.freed / 4]);
+      assert.deepEqual([cached, texts[1], sizes.made / sizes.freed, peak], [199, texts[0], 16, sizes.freed / 4]);
     },
   );
 
@@ -153,8 +153,8 @@ browserTest('conversations', async (page, { t }) => {
       return { full, bytes: [...caches] };
     }, TINY_LLAMA);
     assert.deepEqual([full.choices[0].finish_reason, full.usage.total_tokens], ['length', 1024]);
-    // The pool of the load served 150 tokens, and grew once: to one full context beside their two cached pages. A
-    // token takes 32 halves of keys and of values in each of two layers.
-    assert.deepEqual(bytes, [['a KV cache of 1152 tokens', 1152 * 2 * 2 * 32 * 2]]);
+    // The pool of the load served 150 tokens, and grew once. A token takes 32 halves of keys and of values in each of
+    // two layers.
+    assert.deepEqual(bytes, [['a KV cache of 4096 tokens', 4096 * 2 * 2 * 32 * 2]]);
   });
 });

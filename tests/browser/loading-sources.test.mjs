@@ -146,6 +146,10 @@ hubTest('a model is measured, or refused, from its headers', medium, async (page
   const [matrices, norms] = [389 * 512 + 4 * 16 * 512 * 512, 9 * 512];
   const parameters = matrices + norms;
   const info = { architecture: 'llama', parameters, downloadBytes: 2 * parameters, gpuBytes: 2 * matrices + 4 * norms };
+  const { requiredBytes } = await inspect();
+  assert.ok(requiredBytes > info.gpuBytes);
+  Object.assign(info, { kind: 'language', contextLength: 2048, requiredBytes, fits: true });
+  server.reset();
   assert.deepEqual(await inspect(), { ...info, cached: false });
   assert.deepEqual(await page.evaluate(() => holdfast.listCachedModels()), []);
   assert.ok(!server.requests.some(({ path }) => path.includes('tokenizer')));

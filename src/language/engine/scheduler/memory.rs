@@ -117,16 +117,18 @@ impl<S: Stepper> Scheduler<S> {
     /// Makes a pool at least `needed` pages large and at most `most`, if the device has the memory.
     ///
     /// It tries for `wanted`, or for what the running sequences are going to need. What is not needed at once takes at
-    /// most half of what is left, and passes the size of one full context only once that is in use.
+    /// most half of what is left. A conversation that has the pool to itself has no use for more than a full context.
     async fn grow(&mut self, group: usize, needed: u32, wanted: u32, most: u32) -> Result<bool> {
         let (pool, affordable) = (&self.pools[group], self.affordable(group));
         let most = most.min(affordable).min(self.refused_pages[group] - 1);
         if needed > most {
             return Ok(false);
         }
-        let expected = pool.capacity() - pool.free() + self.expected_pages(group);
-        let full = self.full_context(group);
-        let wanted = if needed <= full { wanted.min(full) } else { wanted };
+        let used = pool.capacity() - pool.free();
+        let expected = used + self.expected_pages(group);
+        // The cache may hold the last page of its previous turn.
+        let is_alone = matches!(&self.running[..], [only] if used <= only.state.pages(group) + 1);
+        let wanted = if is_alone { wanted.min(self.full_context(group)) } else { wanted };
         let generous = expected.max(wanted).min(needed.midpoint(affordable)).clamp(needed, most);
         let sizes =
             std::iter::successors(Some(generous), |&size| (size > needed).then(|| needed + (size - needed) / 4));

@@ -14,6 +14,20 @@ fn eight_replies_share_their_steps() {
     }
 }
 
+/// Each growth stalls a request. The pages are those of Qwen3-4B.
+#[test]
+fn other_conversations_grow_the_pool_past_a_full_context_in_one_step() {
+    let mut layout = Layout { context_length: 2048, cache_bytes: 1200 << 20, ..layout(&[WHOLE]) };
+    layout.groups[0].page_bytes = 9 << 20;
+    let mut rig = Rig::new(layout, Device { depth: 3, ..Device::default() }, false);
+    let mut sizes = Vec::new();
+    for seed in 0..4 {
+        rig.run(Request::new(&text(seed, 512), 128));
+        sizes.push(rig.device.borrow().pool_bytes / (9 << 20));
+    }
+    assert!(sizes[0] <= 32 && sizes[1..] == [4 * sizes[0]; 3], "{sizes:?}");
+}
+
 #[test]
 fn a_chat_that_fills_the_context_takes_its_pages_and_no_more_whatever_the_budget() {
     for budget in [None, Some(100), Some(40)] {
