@@ -153,8 +153,8 @@ browserTest('conversations', async (page, { t }) => {
       return { full, bytes: [...caches] };
     }, TINY_LLAMA);
     assert.deepEqual([full.choices[0].finish_reason, full.usage.total_tokens], ['length', 1024]);
-    // The pool of the load served 150 tokens, and grew once. A token takes 32 halves of keys and of values in each of
-    // two layers.
-    assert.deepEqual(bytes, [['a KV cache of 4096 tokens', 4096 * 2 * 2 * 32 * 2]]);
+    // The pool of the load served 150 tokens, and grew once: to what the full context needs beside the cached pages
+    // of its own start. A token takes 32 halves of keys and of values in each of two layers.
+    assert.deepEqual(bytes, [['a KV cache of 1152 tokens', 1152 * 2 * 2 * 32 * 2]]);
   });
 });
