@@ -140,6 +140,21 @@ browserTest('requiredBytes is within a tenth of what is taken, and is enough', a
   }
 });
 
+browserTest('the plans of small batches make way for a large one under a budget', async (page) => {
+  const counts = await page.evaluate(async (source) => {
+    const options = { backend: 'cpu', cache: false };
+    const { requiredBytes } = await holdfast.inspectModel(source, options);
+    const model = await holdfast.loadEmbeddingModel(source, { ...options, memoryBudget: requiredBytes });
+    const counts = [];
+    for (const count of [1, 2, 4, 8]) {
+      const { data } = await model.embeddings.create({ input: Array(count).fill(Array(256).fill(9)) });
+      counts.push(data.length);
+    }
+    return counts;
+  }, MINILM);
+  assert.deepEqual(counts, [1, 2, 4, 8]);
+});
+
 browserTest("fits follows the runtime, the adapter's limits and the back end", async (page) => {
   const found = await page.evaluate(
     async ([source, klein]) => {
