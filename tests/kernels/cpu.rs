@@ -25,7 +25,7 @@ async fn random_layers_agree_and_give_a_row_the_same_bits_on_any_threads_and_in_
             let stored = outputs << u32::from(gated);
             let weight = match [WeightFormat::Bf16, WeightFormat::F16, WeightFormat::F32].get(case % 4) {
                 Some(&format) => {
-                    let cols = bench.random.u32(1..[40, 700][case / 4 % 2]);
+                    let cols = bench.random.u32(1..[40, 700][case / 4 % 2]).next_multiple_of([1, 8][case / 12]);
                     let values = bench.random_rows(stored, cols);
                     bench.matrix(&[values], format, gated)
                 }
@@ -58,6 +58,34 @@ async fn random_layers_agree_and_give_a_row_the_same_bits_on_any_threads_and_in_
         bench.finish();
     }
     assert!(last_rows.iter().all(|bits| *bits == last_rows[0]));
+}
+
+/// Many queries share widened pages of keys and values, and the heads of one row read them as they are stored.
+#[wasm_bindgen_test]
+async fn random_attention_agrees_and_gives_a_row_the_same_bits_alone() {
+    for mut bench in Bench::cpus().await {
+        for case in 0..12 {
+            let (rows, group) = (bench.random.u32(30..90), bench.random.u32(1..4));
+            let head_dim = bench.random.u32(1..40).next_multiple_of([1, 8][case % 2]);
+            let (shape, count) =
+                (HeadShape { heads: 2 * group, kv_heads: 2, head_dim }, rows + bench.random.u32(..100));
+            let dtype = [DType::F16, DType::Bf16, DType::F32][case % 3];
+            let [keys, values] = [(); 2].map(|()| bench.input(count, shape.kv_cols(), dtype));
+            let mask = Mask::Causal { window: (case >= 8).then_some(41) };
+            let (attention, cols) = (Attention { shape, keys, values, scale: 0.7, mask }, shape.query_cols());
+            let (queries, result) = (bench.input(rows, cols, DType::F32), bench.output(rows, cols, DType::F32));
+            let name = format!("{rows} by {count} of {dtype:?}, {shape:?}");
+            let all = |program: &mut Program| program.attention(&queries, &attention, Output::Into(&result.view));
+            bench.check(&name, &[BASELINE], &[(&result, 2e-5)], all).await;
+            let mut bits = Vec::new();
+            for queries in [queries.clone(), queries.last_row().unwrap()] {
+                let last = |program: &mut Program| program.attention(&queries, &attention, Output::New)?.last_row();
+                bits.push(bench.first_row(BASELINE, cols, last).await);
+            }
+            assert_eq!(bits[0], bits[1], "{name}");
+        }
+        bench.finish();
+    }
 }
 
 #[wasm_bindgen_test]

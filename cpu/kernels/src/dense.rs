@@ -43,16 +43,32 @@ pub fn factors<F: Float>() -> [f32; 2] {
     if F::FACTOR == 1.0 { [1.0; 2] } else { [F::FACTOR / 65536.0, 65536.0] }
 }
 
-/// Writes the product of each input with each weight row to `sums [inputs, weights]`. The inputs are padded with zeros
-/// to a multiple of eight columns.
+/// How many inputs meet weights of `F` at once. A tile has as many sums as leave registers for its operands, and
+/// widening takes some of those.
+pub const fn group<F: Float>() -> usize {
+    if F::BYTES == 4 { 5 } else { 4 }
+}
+
+/// Stores `values`, which are padded with zeros to a multiple of eight, as one of the `inputs`. The rows of each
+/// [`group`] take turns by four floats, so that a tile reads them all through one address.
+pub fn place(values: &[f32], inputs: Block, row: usize, group: usize) {
+    let first = row / group * group;
+    let (at, step) = (inputs.row(first) + 16 * (row - first), 16 * group.min(inputs.rows - first));
+    values.as_chunks::<4>().0.iter().enumerate().for_each(|(four, &values)| (at + four * step).store(values));
+}
+
+/// Writes the product of each input with each weight row to `sums [inputs, weights]`. The inputs lie as [`place`] puts
+/// them.
 pub fn products<F: Float>(weights: Block, inputs: Block, cols: usize, sums: Block) {
-    // A tile has as many sums as leave registers for its operands. Widening takes some of those.
-    for row in (0..inputs.rows).step_by(if F::BYTES == 4 { 5 } else { 4 }) {
-        let (inputs, sums) = (inputs.rows_from(row), sums.rows_from(row));
-        match inputs.rows {
+    for row in (0..inputs.rows).step_by(group::<F>()) {
+        let (left, inputs, sums) = (inputs.rows - row, inputs.row(row), sums.rows_from(row));
+        match left {
             1 => tiles::<F, 4, 1>(weights, inputs, cols, sums),
             2 => tiles::<F, 4, 2>(weights, inputs, cols, sums),
             3 => tiles::<F, 2, 3>(weights, inputs, cols, sums),
+            5.. if F::BYTES == 4 && cols.is_multiple_of(8) && weights.rows.is_multiple_of(2) => {
+                whole_tiles(weights, inputs, cols, sums)
+            }
             5.. if F::BYTES == 4 => tiles::<F, 2, 5>(weights, inputs, cols, sums),
             _ => tiles::<F, 2, 4>(weights, inputs, cols, sums),
         }
@@ -61,8 +77,7 @@ pub fn products<F: Float>(weights: Block, inputs: Block, cols: usize, sums: Bloc
 
 /// `X` inputs with every weight row, `W` at a time.
 #[inline(never)]
-fn tiles<F: Float, const W: usize, const X: usize>(weights: Block, inputs: Block, cols: usize, sums: Block) {
-    let x: [_; X] = from_fn(|row| inputs.row(row));
+fn tiles<F: Float, const W: usize, const X: usize>(weights: Block, x: Address, cols: usize, sums: Block) {
     // Memory delivers several streams that lie far apart faster than one.
     let step = weights.rows.div_ceil(W);
     for first in 0..step {
@@ -90,26 +105,39 @@ fn tiles<F: Float, const W: usize, const X: usize>(weights: Block, inputs: Block
     }
 }
 
+/// [`tiles`] of five inputs and two neighbouring rows of f32, with nothing left over. A prompt spends most of its time
+/// here.
+#[inline(never)]
+fn whole_tiles(weights: Block, x: Address, cols: usize, sums: Block) {
+    for first in (0..weights.rows).step_by(2) {
+        let (mut w, mut x, mut tile) = ([weights.row(first), weights.row(first + 1)], x, [[ZERO; 2]; 5]);
+        // An index would need a multiplication, for which Intel's cores use a port of the vectors. With two steps in
+        // one turn of the loop, V8 runs out of registers.
+        for _ in 0..cols / 4 {
+            add_four(&mut tile, w.map(Address::load), x, 0);
+            (w, x) = (w.map(|row| row + 16), x + 5 * 16);
+        }
+        for (row, [one, next]) in tile.into_iter().enumerate() {
+            (sums.row(row) + 4 * first).store(f64x2_extract_lane::<0>(sum_lanes(one, next)));
+        }
+    }
+}
+
 #[inline(always)]
 fn widen<F: Float, const W: usize>(rows: [Address; W], col: usize) -> [[v128; 2]; W] {
     from_fn(|row| F::widen(rows[row] + col * F::BYTES))
 }
 
 #[inline(always)]
-fn add_eight<const W: usize, const X: usize>(
-    tile: &mut [[v128; W]; X],
-    w: [[v128; 2]; W],
-    x: [Address; X],
-    col: usize,
-) {
+fn add_eight<const W: usize, const X: usize>(tile: &mut [[v128; W]; X], w: [[v128; 2]; W], x: Address, col: usize) {
     add_four(tile, w.map(|eight| eight[0]), x, col);
     add_four(tile, w.map(|eight| eight[1]), x, col + 4);
 }
 
 #[inline(always)]
-fn add_four<const W: usize, const X: usize>(tile: &mut [[v128; W]; X], w: [v128; W], x: [Address; X], col: usize) {
-    for (sums, x) in tile.iter_mut().zip(x) {
-        let four = (x + 4 * col).load();
+fn add_four<const W: usize, const X: usize>(tile: &mut [[v128; W]; X], w: [v128; W], x: Address, col: usize) {
+    for (row, sums) in tile.iter_mut().enumerate() {
+        let four = (x + 4 * col * X + 16 * row).load();
         sums.iter_mut().zip(w).for_each(|(sum, w)| *sum = madd(w, four, *sum));
     }
 }

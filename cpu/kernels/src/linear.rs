@@ -12,18 +12,21 @@ use crate::plan::Plan;
 use crate::view::{self, Rows};
 use crate::{for_packing, simd, with_float};
 
-/// The most inputs of a tile, and its outputs with that many. It has more with fewer.
+/// The most rounded inputs of a tile, and a tile's outputs with that many inputs. It has more with fewer.
 const TILE: usize = 64;
-/// Where weights are widened ahead, a tile has more inputs to share that work.
-const PANEL_INPUTS: usize = 260;
+/// A tile has more inputs of floats, to share the work of widening the weights. They are whole groups of either size.
+const FLOAT_INPUTS: usize = 260;
 /// The floats of widened weights that stay in a core's own cache.
 const PANEL_FLOATS: usize = 32 << 10;
 
 /// The form that inputs take.
 #[derive(Clone, Copy, PartialEq)]
 enum Form {
-    /// Times a factor, and padded to a multiple of eight.
-    Floats(f32),
+    /// Times a factor, and as [`dense::place`] puts them.
+    Floats {
+        factor: f32,
+        group: usize,
+    },
     Rounded {
         as_bytes: bool,
     },
@@ -63,10 +66,10 @@ fn choose(format: Format, op: &Linear) -> (Form, Method) {
             (Form::Rounded { as_bytes }, Method::Integers(packing, for_packing!(packing, products)))
         }
         Format::Dense(element) if op.x.rows <= most_direct_rows(element) => {
-            let [before, after] = with_float!(element, F => dense::factors::<F>());
-            (Form::Floats(before), Method::Dense(element, after))
+            let ([factor, after], group) = with_float!(element, F => (dense::factors::<F>(), dense::group::<F>()));
+            (Form::Floats { factor, group }, Method::Dense(element, after))
         }
-        _ => (Form::Floats(1.0), Method::Panels),
+        _ => (Form::Floats { factor: 1.0, group: dense::group::<f32>() }, Method::Panels),
     }
 }
 
@@ -180,21 +183,22 @@ impl Plan {
         let inputs = self.temporary(
             rows,
             match form {
-                Form::Floats(_) => cols.next_multiple_of(8),
+                Form::Floats { .. } => cols.next_multiple_of(8),
                 Form::Rounded { as_bytes } => cols / 32 * integer::block_bytes(as_bytes) / 4,
             },
         );
-        self.each(rows, 16 * cols, &[cols], move |row, mut workspace| {
-            let values = match form {
-                Form::Floats(_) => inputs.address(row, 0).slice_mut(inputs.cols as usize),
-                Form::Rounded { .. } => workspace.take(cols),
-            };
-            let (values, padding) = values.split_at_mut(cols);
+        self.each(rows, 16 * cols, &[cols.next_multiple_of(8)], move |row, mut workspace| {
+            let padded = workspace.take(cols.next_multiple_of(8));
+            let (values, padding) = padded.split_at_mut(cols);
             padding.fill(0.0);
             x.read(row, 0, values);
             norm.inspect(|norm| view::normalise(values, norm));
             match form {
-                Form::Floats(factor) => simd::scale(values, factor),
+                Form::Floats { factor, group } => {
+                    simd::scale(values, factor);
+                    let all = Block { at: inputs.address(0, 0), stride: 4 * padded.len(), rows };
+                    dense::place(padded, all, row, group);
+                }
                 Form::Rounded { as_bytes } => {
                     let (first, bytes) = (row / TILE * TILE, integer::block_bytes(as_bytes));
                     let (at, stride) =
@@ -208,7 +212,7 @@ impl Plan {
 
     fn multiply(&mut self, product: Product, gated: bool, epilogue: Epilogue) {
         let (rows, halves) = (product.inputs.rows as usize, 1 + usize::from(gated));
-        let tile_rows = if matches!(product.method, Method::Panels) { PANEL_INPUTS } else { TILE };
+        let tile_rows = if matches!(product.method, Method::Integers(..)) { TILE } else { FLOAT_INPUTS };
         let (outputs, row_tiles) = (product.part.rows as usize / halves, rows.div_ceil(tile_rows));
         // Loading a weight from memory takes about as long as three multiplications.
         let work = 16 * halves * product.cols * (rows.min(tile_rows) + 2);

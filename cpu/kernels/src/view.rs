@@ -16,6 +16,13 @@ pub trait Float {
 
     /// Eight elements as two vectors.
     fn widen(at: Address) -> [v128; 2];
+
+    /// The same with their stored values.
+    #[inline(always)]
+    fn exactly(at: Address) -> [f32; 8] {
+        let exact = |four| if Self::FACTOR == 1.0 { four } else { f32x4_mul(four, floats!(Self::FACTOR)) };
+        bytemuck::cast(Self::widen(at).map(exact))
+    }
 }
 
 impl Float for f32 {
@@ -74,10 +81,7 @@ macro_rules! with_float {
 /// Fills `values` from consecutive elements.
 pub fn read(element: Element, at: Address, values: &mut [f32]) {
     with_float!(element, F => {
-        let exact = |four| if F::FACTOR == 1.0 { four } else { f32x4_mul(four, floats!(F::FACTOR)) };
-        let eight = |index: usize| -> [f32; 8] {
-            bytemuck::cast(F::widen(at + 8 * index * F::BYTES).map(exact))
-        };
+        let eight = |index: usize| F::exactly(at + 8 * index * F::BYTES);
         let (whole, rest) = values.as_chunks_mut();
         whole.iter_mut().enumerate().for_each(|(index, values)| *values = eight(index));
         if !rest.is_empty() {
