@@ -1,4 +1,4 @@
-// Builds dist/: cargo, wasm-bindgen, tsc.
+// Builds dist/: cargo, wasm-bindgen, tsc, esbuild.
 import { createHash } from 'node:crypto';
 import fs from 'node:fs';
 import path from 'node:path';
@@ -8,9 +8,7 @@ import { log, run, runNode } from './commands.mjs';
 import { CACHE, CPU, DIST, PKG, ROOT, SANDBOXES, TARGET } from './project.mjs';
 import { WASM_TARGET, ensureNodeModules, ensureRust, ensureWasmBindgen } from './toolchain.mjs';
 
-const BUILD_SCRIPTS = ['lib/package', 'lib/bindings', 'cut-models', 'bundle-worker'].map(
-  (name) => `scripts/${name}.mjs`,
-);
+const BUILD_SCRIPTS = ['lib/package', 'lib/bindings', 'cut-models', 'bundle'].map((name) => `scripts/${name}.mjs`);
 const CARGO_FILES = ['.cargo', 'Cargo.toml', 'Cargo.lock'];
 const INPUTS = ['src', 'cpu/protocol', ...CARGO_FILES, 'pkg.json', 'tsconfig.json', ...BUILD_SCRIPTS];
 const CPU_KERNELS = { workspace: CPU, folder: 'kernels', crate: 'holdfast-cpu' };
@@ -64,6 +62,11 @@ function writeEmbedded(folder, base64) {
   fs.writeFileSync(path.join(folder, 'embedded.d.ts'), declaration);
 }
 
+/** Puts alike functions together, by their names, and drops the names. */
+function shrink(input, output) {
+  runNode('binaryen/bin/wasm-opt', [input, ...PKG.wasmOpt, '--output', output]);
+}
+
 /**
  * Returns a folder with the main wasm, the one for the object runtime alone, their embedded copies and their bindings.
  * It is kept until their sources change, also for another checkout with the same target folder.
@@ -85,7 +88,7 @@ function generateBindings(dev) {
   if (dev) fs.copyFileSync(main, runtime);
   else run(process.execPath, ['scripts/cut-models.mjs', main, runtime]);
   for (const wasm of [main, runtime]) {
-    if (!dev) runNode('binaryen/bin/wasm-opt', [wasm, ...PKG.wasmOpt, '--output', wasm]);
+    if (!dev) shrink(wasm, wasm);
     writeEmbedded(path.dirname(wasm), gzipSync(fs.readFileSync(wasm), { level: dev ? 1 : 9 }).toString('base64'));
   }
   fs.writeFileSync(`${folder}.stamp`, stamp);
@@ -98,7 +101,7 @@ function generateBindings(dev) {
  */
 function generateEngine(engine) {
   const { name, workspace, crate, features } = engine;
-  const hash = digest(PKG.tools.rust + (features ?? ''), engineSources(engine));
+  const hash = digest([PKG.tools.rust, PKG.wasmOpt, features].join(), engineSources(engine));
   const kept = path.join(CACHE, path.basename(workspace), `${name}-${hash}.wasm`);
   if (!fs.existsSync(kept)) {
     const target = path.join(TARGET, path.basename(workspace));
@@ -107,7 +110,8 @@ function generateEngine(engine) {
     run('cargo', [...BUILD_MODULE, ...flags], { cwd: workspace });
     fs.mkdirSync(path.dirname(kept), { recursive: true });
     const partial = `${kept}.${process.pid}`;
-    fs.copyFileSync(path.join(target, WASM_TARGET, `release/${crate.replace('-', '_')}.wasm`), partial);
+    const built = path.join(target, WASM_TARGET, `release/${crate.replace('-', '_')}.wasm`);
+    (workspace === SANDBOXES ? shrink : fs.copyFileSync)(built, partial);
     fs.renameSync(partial, kept);
   }
   const folder = path.join(DIST, 'generated', name);
@@ -154,9 +158,7 @@ export function build({ dev = false } = {}) {
   const declaration = 'declare const script: string;\nexport default script;\n';
   fs.writeFileSync(path.join(DIST, 'generated/embedded-worker.d.ts'), declaration);
   runNode('typescript/bin/tsc', []);
-  // The declarations keep the doc comments, so pages need not download them.
-  if (!dev) runNode('typescript/bin/tsc', ['--removeComments', '--declaration', 'false']);
-  run(process.execPath, ['scripts/bundle-worker.mjs']);
+  run(process.execPath, ['scripts/bundle.mjs']);
   if (!dev) enforceSizeBudget();
   fs.writeFileSync(STAMP, stamp);
 }

@@ -2,6 +2,7 @@
 
 import { HoldfastError } from '../errors.js';
 import { WASM_SOURCES } from '../wasm-sources.js';
+import { importWorkerScript, workerFromFile } from '../worker-sources.js';
 import type { FromWorker, ToWorker } from './protocol.js';
 
 export interface StartedWorker {
@@ -14,8 +15,7 @@ export interface StartedWorker {
 export async function startWorker(signal: AbortSignal): Promise<StartedWorker> {
   let fileError: unknown;
   try {
-    // Bundlers look for exactly this expression.
-    return await greet(new Worker(new URL('../generated/worker.js', import.meta.url), { type: 'module' }), signal);
+    return await greet(workerFromFile(), signal);
   } catch (error) {
     signal.throwIfAborted();
     fileError = error;
@@ -31,7 +31,7 @@ export async function startWorker(signal: AbortSignal): Promise<StartedWorker> {
 
 /** For bundlers that leave the file behind, and for a package on another origin, whose file no page may start. */
 async function startEmbedded(signal: AbortSignal): Promise<StartedWorker> {
-  const { default: script } = await import('../generated/embedded-worker.js');
+  const { default: script } = await importWorkerScript();
   signal.throwIfAborted();
   const url = URL.createObjectURL(new Blob([script], { type: 'text/javascript' }));
   try {
