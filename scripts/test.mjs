@@ -4,6 +4,7 @@ import { once } from 'node:events';
 import fs from 'node:fs';
 import os from 'node:os';
 import path from 'node:path';
+import { pathToFileURL } from 'node:url';
 import { ensureChromedriver, ensureChromium } from './lib/browser-setup.mjs';
 import { USES_GPU, chromiumFlags } from './lib/chromium.mjs';
 import { log, main, npm, run, runNode } from './lib/commands.mjs';
@@ -71,22 +72,35 @@ function pack() {
   return { HOLDFAST_TARBALL: tarball, HOLDFAST_PACKAGE: path.join(scratch, 'package') };
 }
 
-/** Two files at a time: a software adapter compiles its shaders on one core, but runs them on all. */
-function nodeTests(folder, env = {}, pattern = /\.test\.mjs$/) {
+function testFiles(folder, pattern = /\.test\.mjs$/) {
   const names = fs.readdirSync(path.join(ROOT, folder)).filter((name) => pattern.test(name));
-  const files = names.map((name) => path.join(folder, name));
+  return names.map((name) => path.join(ROOT, folder, name));
+}
+
+/** Modules that each import `count` of the `files`, whose tests then share a browser and its cache of shaders. */
+function joined(files, count) {
+  return Array.from({ length: Math.ceil(files.length / count) }, (_, index) => {
+    const own = files.slice(index * count, (index + 1) * count);
+    const module = path.join(scratch, `from-${path.basename(own[0])}`);
+    fs.writeFileSync(module, own.map((file) => `import ${JSON.stringify(pathToFileURL(file))};\n`).join(''));
+    return module;
+  });
+}
+
+/** Two files at a time: a software adapter compiles its shaders on one core, but runs them on all. */
+function nodeTests(files, env = {}) {
   run(process.execPath, ['--test', '--test-concurrency=2', '--test-reporter=spec', ...files], { env });
 }
 
 function testInBrowser() {
   [DEFAULT_MODEL, ...Object.values(TEST_MODELS)].forEach(ensureModel);
-  nodeTests('tests/browser', pack());
+  nodeTests(joined(testFiles('tests/browser'), 6), pack());
 }
 
 function testInstall() {
   tools.ensureNodeModules(path.join(ROOT, 'tests/install'));
   ensureModel(DEFAULT_MODEL);
-  nodeTests('tests/install', pack(), /^(recipes|tarball)\./);
+  nodeTests(testFiles('tests/install', /^(recipes|tarball)\./), pack());
 }
 
 /** Runs the tiny models on Dawn in Node and on wgpu in Deno, both over lavapipe. */
@@ -118,14 +132,14 @@ const STAGES = {
   native: () => cargo('test', '--locked', '--config', 'profile.test.opt-level=1'),
   wasm: testWasm,
   types: checkTypes,
-  scripts: () => nodeTests('tests/scripts'),
+  scripts: () => nodeTests(testFiles('tests/scripts')),
   browser: testInBrowser,
   engines: testEngines,
   install: testInstall,
-  git: () => nodeTests('tests/install', {}, /^git\./),
+  git: () => nodeTests(testFiles('tests/install', /^git\./)),
   published() {
     [DEFAULT_MODEL, VISION_MODEL].forEach(ensureModel);
-    nodeTests('tests/published', pack());
+    nodeTests(testFiles('tests/published'), pack());
   },
 };
 

@@ -309,6 +309,7 @@ imageTest('an image goes on from its last step when the device is lost', async (
 
 imageTest('a model is measured, fetched once and cached, and a bad folder is refused', async (page, { mounts }) => {
   const { info, reports } = await page.evaluate(async () => {
+    adapter.compileNothing();
     const [info, reports] = [await holdfast.inspectModel(images.KLEIN), []];
     (await holdfast.loadImageModel(images.KLEIN, { onProgress: (report) => reports.push(report) })).dispose();
     return { info, reports: reports.filter(({ phase }) => phase === 'weights') };

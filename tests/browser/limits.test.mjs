@@ -31,7 +31,9 @@ const mounts = { roomy: edited('llama', { 'config.json': { max_position_embeddin
 browserTest('a language model with a context of 8,192', { mounts }, async (page, { t }) => {
   const wasmBytes = await watchWasmMemory(page);
   await page.evaluate(defineTimed);
-  await page.evaluate(async () => void (globalThis.model = await holdfast.loadLanguageModel('/roomy/')));
+  await page.evaluate(async () => {
+    globalThis.model = await holdfast.loadLanguageModel('/roomy/', { backend: 'auto' });
+  });
 
   await t.test('4 MB that cannot fit cost at most three times what 40 kB do, and leave no memory behind', async (t) => {
     const before = await wasmBytes();

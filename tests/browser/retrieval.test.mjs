@@ -47,7 +47,7 @@ browserTest("nomic-bert's config may have GPT-2's names, as the published one do
     'config.json': JSON.stringify({ model_type: 'nomic_bert', ...sizes, ...others }),
   });
   const cases = expectedCases('nomic_bert');
-  assertEmbeds((await page.evaluate(embed, ['/edited', {}, cases, 'query'])).response, cases);
+  assertEmbeds((await page.evaluate(embed, ['/edited', { backend: 'auto' }, cases, 'query'])).response, cases);
 });
 
 browserTest('more inputs than a batch has places pass through Dense modules', async (page) => {

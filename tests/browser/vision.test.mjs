@@ -29,7 +29,7 @@ browserTest("a processor's newer files are read, and may ask for one tile", asyn
     'chat_template.json': gone,
     'config.json': { model_type: 'smolvlm' },
   });
-  await assertAgrees(page, '/newer', chatsOf('unsplit'));
+  await assertAgrees(page, '/newer', chatsOf('unsplit'), { options: { backend: 'auto' } });
   for (const [file, edit, field] of [
     ['preprocessor_config.json', { resample: 3 }, 'resample'],
     ['preprocessor_config.json', { max_image_size: { longest_edge: 64 } }, 'max_image_size'],
@@ -39,7 +39,7 @@ browserTest("a processor's newer files are read, and may ask for one tile", asyn
     ['config.json', { vision_config: { image_size: 32, patch_size: 33 } }, 'patch_size'],
   ]) {
     mounts.wrong = edited(FOLDER, { [file]: edit });
-    await startSeeing(page, '/wrong', { cache: false });
+    await startSeeing(page, '/wrong', { cache: false, backend: 'auto' });
     const error = await page.evaluate((messages) => failure(() => ask(messages)), ONE.messages);
     assert.match(`${error.code}: ${error.message}`, new RegExp(`^(invalid|unsupported)-model: .*${file}.*${field}`));
   }
@@ -47,7 +47,7 @@ browserTest("a processor's newer files are read, and may ask for one tile", asyn
 
 for (const worker of [false, true]) {
   browserTest(`each form of a picture is the same picture, with worker: ${worker}`, async (page) => {
-    await startSeeing(page, SOURCE, { worker });
+    await startSeeing(page, SOURCE, { worker, backend: 'auto' });
     const { replies, fetched } = await page.evaluate(async ([system, user]) => {
       const blob = await blobOf('wide');
       const bitmap = await createImageBitmap(blob);

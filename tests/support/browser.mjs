@@ -1,4 +1,4 @@
-// Runs node:test tests in Chromium: one browser for a file, and a fresh server and page for each test.
+// Runs node:test tests in Chromium: one browser for a process, and a fresh server and page for each test.
 import assert from 'node:assert/strict';
 import path from 'node:path';
 import { after, test } from 'node:test';
@@ -24,6 +24,16 @@ const UNCAPTURED = 'uncaptured WebGPU error: ';
 
 let browser;
 after(async () => (await browser)?.close());
+
+/** The browser keeps what a test stored at its origin, so no port serves twice. */
+const usedOrigins = new Set();
+
+async function serveAtNewOrigin(mounts, options) {
+  const server = await serve(mounts, options);
+  if (usedOrigins.has(server.url)) return serveAtNewOrigin(mounts, options).finally(() => server.close());
+  usedOrigins.add(server.url);
+  return server;
+}
 
 /** Runs in every document before its own scripts. */
 function reportGpuErrors(prefix) {
@@ -87,7 +97,7 @@ export function browserTest(name, ...rest) {
   const { mounts: extraMounts, isolated, ...options } = rest[0] ?? {};
   return test(name, { timeout: 300_000, ...options }, async (t) => {
     const mounts = { ...STANDARD_MOUNTS, ...extraMounts };
-    const server = await serve(mounts, { headers: isolated ? ISOLATION : {} });
+    const server = await serveAtNewOrigin(mounts, { headers: isolated ? ISOLATION : {} });
     t.after(() => server.close());
     const problems = [];
     const page = await watchedPage(problems);

@@ -24,7 +24,7 @@ export const chatsOf = (name) => withMessages(readJson(path.join(FIXTURES, `visi
 export function startSeeing(page, source, options = {}) {
   const load = async ([source, options, folder]) => {
     globalThis.devices ??= (await import('/support/adapter.js')).useTier('own');
-    if (!options.worker) globalThis.runtime ??= await holdfast.createRuntime({ deviceLost: 'recover' });
+    if (!options.worker && !options.backend) globalThis.runtime ??= await holdfast.createRuntime({ deviceLost: 'recover' });
     globalThis.model = await holdfast.loadLanguageModel(source, { runtime: globalThis.runtime, ...options });
     globalThis.blobOf = async (name) => (await fetch(`${folder}/${name}.png`)).blob();
     globalThis.ask = async (messages, more, options) => {
