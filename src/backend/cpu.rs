@@ -1,6 +1,6 @@
 //! Turns a program into the form that the CPU's module lowers to its kernels, with an address for every operand.
 
-use holdfast_cpu_protocol as wire;
+use holdfast_cpu_protocol::{self as wire, tiles};
 
 use super::assign::assign;
 use crate::base::Result;
@@ -54,8 +54,9 @@ pub fn working_bytes(program: &Program, threads: u32) -> u64 {
         };
         let [rows, cols, outputs] = [x.rows(), x.cols(), outputs].map(u64::from);
         temporary = temporary.max(rows * (cols + outputs));
-        // A panel of widened weights and two tiles of sums, as the kernels' `linear.rs` sizes them.
-        workspace = workspace.max((32 << 10).clamp(4 * cols, 64 * cols) + 2 * 72 * rows.clamp(64, 260));
+        // A panel of widened weights, and the sums of both halves of a gated layer.
+        let sums = tiles::FLOAT_INPUTS.min(rows as usize) * tiles::sums_stride(rows as usize);
+        workspace = workspace.max(tiles::panel_rows(cols as usize) as u64 * cols + 2 * sums as u64);
     }
     4 * (temporary + u64::from(threads) * workspace)
 }

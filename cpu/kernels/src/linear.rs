@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use holdfast_cpu_protocol::tiles::{self, FLOAT_INPUTS, TILE, panel_rows};
 use holdfast_cpu_protocol::{Activation, Destination, Element, Format, Levels, Linear, MatrixPart, Packing, View};
 
 use crate::dense::{self, Block};
@@ -11,13 +12,6 @@ use crate::packed::{Layout, Quads, unpack};
 use crate::plan::Plan;
 use crate::view::{self, Rows};
 use crate::{for_packing, simd, with_float};
-
-/// The most rounded inputs of a tile, and a tile's outputs with that many inputs. It has more with fewer.
-const TILE: usize = 64;
-/// A tile has more inputs of floats, to share the work of widening the weights. They are whole groups of either size.
-const FLOAT_INPUTS: usize = 260;
-/// The floats of widened weights that stay in a core's own cache.
-const PANEL_FLOATS: usize = 32 << 10;
 
 /// The form that inputs take.
 #[derive(Clone, Copy, PartialEq)]
@@ -71,10 +65,6 @@ fn choose(format: Format, op: &Linear) -> (Form, Method) {
         }
         _ => (Form::Floats { factor: 1.0, group: dense::group::<f32>() }, Method::Panels),
     }
-}
-
-fn panel_rows(cols: usize) -> usize {
-    (PANEL_FLOATS / cols).clamp(4, TILE) & !3
 }
 
 /// Rows of a part as f32. For packed weights, `rows` starts at a multiple of four, and `floats` has room to the next.
@@ -217,13 +207,13 @@ impl Plan {
         // Loading a weight from memory takes about as long as three multiplications.
         let work = 16 * halves * product.cols * (rows.min(tile_rows) + 2);
         let width = 16 * self.share(outputs.div_ceil(16) * row_tiles, work).min(outputs.div_ceil(16));
-        let tile_outputs = (TILE * TILE / rows).clamp(TILE, 16 * TILE) & !15;
-        let (sums, panel) = (rows.min(tile_rows) * (tile_outputs + 8), product.panel_floats());
+        let (tile_outputs, stride) = (tiles::tile_outputs(rows), tiles::sums_stride(rows));
+        let (sums, panel) = (rows.min(tile_rows) * stride, product.panel_floats());
         self.stage(outputs.div_ceil(width) * row_tiles, &[sums, sums, panel], move |task, mut workspace| {
             let (first_row, first) = (task % row_tiles * tile_rows, task / row_tiles * width);
             let (rows, end) = (first_row..rows.min(first_row + tile_rows), outputs.min(first + width));
             let [sums, up_sums] =
-                [(); 2].map(|()| Block { rows: rows.len(), ..Block::of(workspace.take(sums), tile_outputs + 8) });
+                [(); 2].map(|()| Block { rows: rows.len(), ..Block::of(workspace.take(sums), stride) });
             let panel = workspace.take(panel);
             for start in (first..end).step_by(tile_outputs) {
                 let count = tile_outputs.min(end - start);

@@ -6,6 +6,7 @@ mod packing;
 mod program;
 mod settings;
 mod tables;
+pub mod tiles;
 
 pub use blocks::*;
 pub use packing::*;
