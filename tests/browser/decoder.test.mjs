@@ -122,3 +122,19 @@ browserTest('on a GPU, a load leaves the first reply nothing to compile or plan'
   assert.ok(loading.dispatches > 20, `the load ran ${loading.dispatches} dispatches`);
   assert.deepEqual([replying.pipelines, replying.bindGroups, cached], [loading.pipelines, loading.bindGroups, 0]);
 });
+
+browserTest('a GPU gets the start of a prompt before the rest is encoded', async (page) => {
+  const submissions = await page.evaluate(async () => {
+    const { compileNothing, intercept, useTier } = await import('/support/adapter.js');
+    useTier('hardware');
+    compileNothing();
+    const model = await holdfast.loadLanguageModel('/fixtures/models/gemma4_text');
+    const dispatches = [0];
+    intercept(GPUComputePassEncoder, 'dispatchWorkgroups', () => dispatches[dispatches.length - 1]++);
+    intercept(GPUQueue, 'submit', () => dispatches.push(0));
+    await model.completions.create({ prompt: Array(100).fill(9), max_tokens: 1 });
+    return dispatches.filter(Boolean);
+  });
+  // The whole prompt is far less work than one submission may hold.
+  assert.deepEqual(submissions.slice(0, 2), [12, 36]);
+});
