@@ -33,7 +33,7 @@ async function bundleWorker() {
   ];
 }
 
-/** Names stay, for stack traces. */
+/** Not minified: stack traces stay readable, and an app's bundler finds the addresses of the assets. */
 async function bundlePage() {
   /** @type {esbuild.Plugin} */
   const keepEmbedded = {
@@ -52,8 +52,6 @@ async function bundlePage() {
     outdir: DIST,
     allowOverwrite: true,
     splitting: true,
-    minifyWhitespace: true,
-    lineLimit: 120,
   });
   return outputFiles;
 }
