@@ -27,7 +27,7 @@ impl<S: Stepper> Scheduler<S> {
                 .map(|(group, pool)| (group, state.pages_for(group, extension).saturating_sub(pool.free())));
             let Some((group, lack)) = lacks.find(|&(_, lack)| lack > 0) else { break };
             let needed = self.pools[group].capacity() + lack;
-            if self.grow(group, needed, self.next_size(group), self.share(group)).await?
+            if self.grow_within_share(group, needed).await?
                 || self.cache.trim()
                 || self.grow(group, needed, 2 * self.pools[group].capacity(), self.affordable(group)).await?
             {
@@ -114,22 +114,41 @@ impl<S: Stepper> Scheduler<S> {
         least.min(FIRST_GROWTH_PAGES).max(4 * self.pools[group].capacity())
     }
 
+    /// One stall serves all pools, so those that several conversations have half filled grow along with `group`.
+    async fn grow_within_share(&mut self, group: usize, needed: u32) -> Result<bool> {
+        if !self.grow(group, needed, self.next_size(group), self.share(group)).await? {
+            return Ok(false);
+        }
+        for other in (0..self.pools.len()).filter(|&other| other != group) {
+            let capacity = self.pools[other].capacity();
+            if !self.is_alone(group) && !self.is_alone(other) && 2 * self.expected_use(other) > capacity {
+                self.grow(other, capacity + 1, self.next_size(other), self.share(other)).await?;
+            }
+        }
+        Ok(true)
+    }
+
+    /// Whether one conversation has a pool to itself. The cache may hold the last page of its previous turn.
+    fn is_alone(&self, group: usize) -> bool {
+        matches!(&self.running[..], [only] if self.used(group) <= only.state.pages(group) + 1)
+    }
+
+    fn used(&self, group: usize) -> u32 {
+        self.pools[group].capacity() - self.pools[group].free()
+    }
+
     /// Makes a pool at least `needed` pages large and at most `most`, if the device has the memory.
     ///
     /// It tries for `wanted`, or for what the running sequences are going to need. What is not needed at once takes at
     /// most half of what is left. A conversation that has the pool to itself has no use for more than a full context.
     async fn grow(&mut self, group: usize, needed: u32, wanted: u32, most: u32) -> Result<bool> {
-        let (pool, affordable) = (&self.pools[group], self.affordable(group));
+        let affordable = self.affordable(group);
         let most = most.min(affordable).min(self.refused_pages[group] - 1);
         if needed > most {
             return Ok(false);
         }
-        let used = pool.capacity() - pool.free();
-        let expected = used + self.expected_pages(group);
-        // The cache may hold the last page of its previous turn.
-        let is_alone = matches!(&self.running[..], [only] if used <= only.state.pages(group) + 1);
-        let wanted = if is_alone { wanted.min(self.full_context(group)) } else { wanted };
-        let generous = expected.max(wanted).min(needed.midpoint(affordable)).clamp(needed, most);
+        let wanted = if self.is_alone(group) { wanted.min(self.full_context(group)) } else { wanted };
+        let generous = self.expected_use(group).max(wanted).min(needed.midpoint(affordable)).clamp(needed, most);
         let sizes =
             std::iter::successors(Some(generous), |&size| (size > needed).then(|| needed + (size - needed) / 4));
         for size in sizes {
@@ -141,8 +160,8 @@ impl<S: Stepper> Scheduler<S> {
         Ok(false)
     }
 
-    /// How many more pages the running sequences will probably take.
-    fn expected_pages(&self, group: usize) -> u32 {
+    /// The pages in use, and those that the running sequences will probably take.
+    fn expected_use(&self, group: usize) -> u32 {
         let each = self.running.iter().enumerate().map(|(index, sequence)| {
             // The choices of one prompt share its pages.
             let follows = index > 0 && self.running[index - 1].job.spec.prompt == sequence.job.spec.prompt;
@@ -153,7 +172,7 @@ impl<S: Stepper> Scheduler<S> {
                 StateKind::Recurrent => StateGroup::RECURRENT_PAGES.saturating_sub(sequence.state.pages(group)),
             }
         });
-        each.sum()
+        self.used(group) + each.sum::<u32>()
     }
 
     async fn resize(&mut self, group: usize, pages: u32) -> Result<()> {

@@ -28,6 +28,23 @@ fn other_conversations_grow_the_pool_past_a_full_context_in_one_step() {
     assert!(sizes[0] <= 32 && sizes[1..] == [4 * sizes[0]; 3], "{sizes:?}");
 }
 
+/// The pages are those of Gemma 3 1B, Gemma 4 E2B and LFM2.5-1.2B.
+#[test]
+fn two_pools_stall_one_request_between_them() {
+    let window = StateKind::Keys { window: Some(512) };
+    for (kind, kilobytes) in [(window, [1408, 256]), (window, [768, 384]), (StateKind::Recurrent, [160, 768])] {
+        let mut layout = Layout { context_length: 2048, cache_bytes: 360 << 20, ..layout(&[kind, WHOLE]) };
+        layout.groups.iter_mut().zip(kilobytes).for_each(|(group, size)| group.page_bytes = size << 10);
+        let mut rig = Rig::new(layout, Device { depth: 3, ..Device::default() }, false);
+        let mut sizes = Vec::new();
+        for seed in 0..5 {
+            rig.run(Request::new(&text(seed, 512), 128));
+            sizes.push(rig.device.borrow().pool_bytes);
+        }
+        assert_eq!(sizes.windows(2).filter(|pair| pair[0] != pair[1]).count(), 1, "{kind:?}: {sizes:?}");
+    }
+}
+
 #[test]
 fn a_chat_that_fills_the_context_takes_its_pages_and_no_more_whatever_the_budget() {
     for budget in [None, Some(100), Some(40)] {
