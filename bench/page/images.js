@@ -52,10 +52,11 @@ export async function measure(job) {
   const buffers = watchBuffers();
   const entry = '/holdfast/index.js';
   const holdfast = await import(entry);
-  const runtime = await holdfast.createRuntime({ memoryBudget: job.memoryBudget });
   const [parts, options] = [await fetch('/weights/parts.json'), { cache: false, quantize: job.quantize }];
   for (const [part, file] of Object.entries(parts.ok ? await parts.json() : {})) options[part] = `/weights/${file}`;
   const { downloadBytes } = await holdfast.inspectModel('/weights', options);
+  // `inspectModel` makes a device of its own, and the profile is of the latest.
+  const runtime = await holdfast.createRuntime({ memoryBudget: job.memoryBudget });
   const start = performance.now();
   const loadedModel = await holdfast.loadImageModel('/weights', { runtime, ...options });
   const { adapter } = runtime.info();
