@@ -1,7 +1,7 @@
 //! What is particular to the CPU back end: how it divides work, and its memory.
 
 use holdfast::backend::{Executor, Pace, Planner};
-use holdfast::base::Code;
+use holdfast::base::{Code, Result};
 use holdfast::formats::BlockType;
 use holdfast::ops::{
     Activation, Attention, HeadShape, Linear, Mask, Matrix, Output, Pairwise, Precision, Program, Strided, View,
@@ -13,10 +13,15 @@ use wasm_bindgen_test::wasm_bindgen_test;
 use crate::bench::{BASELINE, Bench};
 use crate::packed::random_blocks;
 
+/// The bench's numbers have so few bits that their sums are exact, and so the same in any order.
+fn inexact(program: &mut Program, x: &View) -> Result<View> {
+    program.map(x, Activation::Identity, 0.37, Output::New)
+}
+
 /// Sizes on both sides of a tile's rows, of a panel, and of the rows from which weights are widened ahead.
 #[wasm_bindgen_test]
 async fn random_layers_agree_and_give_a_row_the_same_bits_on_any_threads_and_in_any_company() {
-    let mut last_rows = Vec::new();
+    let mut by_threads = Vec::new();
     for threads in [1, 2, 5] {
         let (mut bench, mut bits) = (Bench::on_cpu(true, threads).await, Vec::new());
         for case in 0..24 {
@@ -48,16 +53,22 @@ async fn random_layers_agree_and_give_a_row_the_same_bits_on_any_threads_and_in_
                 let exact = |program: &mut Program| record(program, Precision::F32, &x, Output::Into(&result.view));
                 bench.check(&name, &[BASELINE], &[(&result, 2e-5)], exact).await;
             }
-            for x in [x.clone(), x.last_row().unwrap()] {
-                let last = |program: &mut Program| record(program, Precision::AsOneRow, &x, Output::New)?.last_row();
-                bits.push(bench.first_row(BASELINE, outputs, last).await);
+            // The first row is in a whole tile, and the last in what is left over.
+            for row in [0, rows - 1] {
+                for (x, place) in [(x.clone(), row), (x.slice_rows(row, 1).unwrap(), 0)] {
+                    let one = |program: &mut Program| {
+                        let x = inexact(program, &x)?;
+                        record(program, Precision::AsOneRow, &x, Output::New)?.slice_rows(place, 1)
+                    };
+                    bits.push(bench.first_row(BASELINE, outputs, one).await);
+                }
+                assert_eq!(bits[bits.len() - 2], bits[bits.len() - 1], "row {row} of {name}");
             }
-            assert_eq!(bits[2 * case], bits[2 * case + 1], "{name}");
         }
-        last_rows.push(bits);
+        by_threads.push(bits);
         bench.finish();
     }
-    assert!(last_rows.iter().all(|bits| *bits == last_rows[0]));
+    assert!(by_threads.iter().all(|bits| *bits == by_threads[0]));
 }
 
 /// Many queries share widened pages of keys and values, and the heads of one row read them as they are stored.
@@ -79,7 +90,10 @@ async fn random_attention_agrees_and_gives_a_row_the_same_bits_alone() {
             bench.check(&name, &[BASELINE], &[(&result, 2e-5)], all).await;
             let mut bits = Vec::new();
             for queries in [queries.clone(), queries.last_row().unwrap()] {
-                let last = |program: &mut Program| program.attention(&queries, &attention, Output::New)?.last_row();
+                let last = |program: &mut Program| {
+                    let queries = inexact(program, &queries)?;
+                    program.attention(&queries, &attention, Output::New)?.last_row()
+                };
                 bits.push(bench.first_row(BASELINE, cols, last).await);
             }
             assert_eq!(bits[0], bits[1], "{name}");
