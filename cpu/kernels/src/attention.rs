@@ -122,7 +122,8 @@ fn attend(op: &Attention, kv_head: usize, queries: &mut [Query], mut workspace: 
     }
 }
 
-/// Fills the first rows of `panel` with those of `stored` as f32, and returns them.
+/// Fills the first rows of `panel` with those of `stored` as f32, and returns them. A head is too short to
+/// pay for a call of [`view::read`] for each key.
 fn widen<F: Float>(stored: Block, panel: Block) -> Block {
     for row in 0..stored.rows {
         for col in (0..panel.stride / 4).step_by(8) {
