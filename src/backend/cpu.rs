@@ -54,9 +54,11 @@ pub fn working_bytes(program: &Program, threads: u32) -> u64 {
         };
         let [rows, cols, outputs] = [x.rows(), x.cols(), outputs].map(u64::from);
         temporary = temporary.max(rows * (cols + outputs));
-        // A panel of widened weights, and the sums of both halves of a gated layer.
+        // A panel of widened or rounded weights, and the sums of both halves of a gated layer.
         let sums = tiles::FLOAT_INPUTS.min(rows as usize) * tiles::sums_stride(rows as usize);
-        workspace = workspace.max(tiles::panel_rows(cols as usize) as u64 * cols + 2 * sums as u64);
+        let rounded = tiles::shorts_panel_rows(cols as usize) * tiles::shorts_words(cols as usize);
+        let panel = (tiles::panel_rows(cols as usize) as u64 * cols).max(rounded as u64);
+        workspace = workspace.max(panel + 2 * sums as u64);
     }
     4 * (temporary + u64::from(threads) * workspace)
 }
@@ -255,6 +257,7 @@ impl Encoder {
             activation: linear.activation,
             scales: self.optional(&linear.scales),
             may_round: precision != Precision::F32,
+            may_shorten: matches!(precision, Precision::AsInChunk(_)),
         }
     }
 

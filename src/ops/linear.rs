@@ -28,7 +28,7 @@ pub struct Linear {
 /// The most rows of a matmul with [`Precision::AsOneRow`].
 pub const MAX_STEP_ROWS: u32 = 8;
 
-/// How exactly a matmul has to treat its operands, and to group its sums, which are always f32.
+/// How exactly a matmul has to treat its operands, and to group its sums, which are never less exact than f32.
 ///
 /// Another grouping rounds otherwise, and that now and then changes a sampled token. The last two kinds rule it out, so
 /// that a row's result depends neither on the rows beside it nor on their number. They are those of language models.
@@ -40,7 +40,8 @@ pub enum Precision {
     F32,
     /// A back end may round them to the 11 significant bits of f16, where that is faster.
     F16Operands,
-    /// As `F16Operands`, with the sums grouped as in a matmul of this many rows.
+    /// As `F16Operands`, with the sums grouped as in a matmul of this many rows. The CPU rounds 16-bit float weights and
+    /// their inputs to 16-bit integers instead, with a smaller error.
     AsInChunk(u32),
     /// With the sums grouped as for a single row, and no operand in f16.
     AsOneRow,

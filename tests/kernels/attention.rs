@@ -44,7 +44,7 @@ async fn rows_of_several_sequences_see_their_own_keys_and_round_as_they_do_alone
         });
         let rows = Row::padded(&[row(0, 299), row(1, 0), row(2, 127), row(2, 128), row(2, 129), row(2, 130)], 8);
         let (queries, result) =
-            (bench.input(8, shape.query_cols(), DType::F32), bench.output(8, shape.query_cols(), DType::F32));
+            (bench.inexact_input(8, shape.query_cols()), bench.output(8, shape.query_cols(), DType::F32));
         for window in [None, Some(70)] {
             let [together, alone] = [&rows[..], &rows[..1]].map(|rows| {
                 let mask = Mask::Paged { pages: bench.pages(rows, &tables, &[0; 3]), window, is_chunk: false };

@@ -129,6 +129,16 @@ impl Bench {
         (0..rows).map(|_| (0..cols).map(|_| f64::from(self.random.i32(-128..=128)) / 128.0).collect()).collect()
     }
 
+    /// The same with all the bits of an f32. Sums of the others are exact, and so the same in any order.
+    pub fn inexact_rows(&mut self, rows: u32, cols: u32) -> HostMatrix {
+        (0..rows).map(|_| (0..cols).map(|_| f64::from(2.0 * self.random.f32() - 1.0)).collect()).collect()
+    }
+
+    pub fn inexact_input(&mut self, rows: u32, cols: u32) -> View {
+        let values = self.inexact_rows(rows, cols);
+        self.among_nans(&values, DType::F32)
+    }
+
     /// A tensor whose `values` its dtype holds exactly.
     pub fn tensor(&mut self, shape: &[u32], dtype: DType, values: &[f64]) -> Tensor {
         let tensor = self.runtime.zeros(shape, dtype, "a test").unwrap();

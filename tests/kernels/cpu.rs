@@ -1,7 +1,7 @@
 //! What is particular to the CPU back end: how it divides work, and its memory.
 
 use holdfast::backend::{Executor, Pace, Planner};
-use holdfast::base::{Code, Result};
+use holdfast::base::Code;
 use holdfast::formats::BlockType;
 use holdfast::ops::{
     Activation, Attention, HeadShape, Linear, Mask, Matrix, Output, Pairwise, Precision, Program, Strided, View,
@@ -13,15 +13,10 @@ use wasm_bindgen_test::wasm_bindgen_test;
 use crate::bench::{BASELINE, Bench};
 use crate::packed::random_blocks;
 
-/// The bench's numbers have so few bits that their sums are exact, and so the same in any order.
-fn inexact(program: &mut Program, x: &View) -> Result<View> {
-    program.map(x, Activation::Identity, 0.37, Output::New)
-}
-
 /// Sizes on both sides of a tile's rows, of a panel, and of the rows from which weights are widened ahead.
 #[wasm_bindgen_test]
 async fn random_layers_agree_and_give_a_row_the_same_bits_on_any_threads_and_in_any_company() {
-    let mut by_threads = Vec::new();
+    let (mut by_threads, chunk) = (Vec::new(), Precision::AsInChunk(512));
     for threads in [1, 2, 5] {
         let (mut bench, mut bits) = (Bench::on_cpu(true, threads).await, Vec::new());
         for case in 0..24 {
@@ -43,26 +38,28 @@ async fn random_layers_agree_and_give_a_row_the_same_bits_on_any_threads_and_in_
             let scales =
                 bench.dense(&vec![vec![1.0 / f64::from(cols.next_power_of_two()); outputs as usize]], DType::F32);
             let linear = Linear { activation: Activation::Relu, scales: Some(scales), ..Linear::new(&weight) };
-            let (x, result) = (bench.input(rows, cols, DType::F32), bench.output(rows, outputs, DType::F32));
+            let (x, result) = (bench.inexact_input(rows, cols), bench.output(rows, outputs, DType::F32));
             let record = |program: &mut Program, precision, x: &View, output: Output| {
                 program.set_precision(precision);
                 program.linear(x, &linear, output)
             };
             let name = format!("[{rows}, {cols}] by {outputs} of {:?}, gated: {gated}", weight.parts[0].format);
             if threads == 2 {
-                let exact = |program: &mut Program| record(program, Precision::F32, &x, Output::Into(&result.view));
-                bench.check(&name, &[BASELINE], &[(&result, 2e-5)], exact).await;
+                // A chunk has the error that `shorts.rs` measures, and with packed weights that of `integer.rs`.
+                let kinds = [(Precision::F32, 2e-5), (chunk, 1e-4)];
+                for &(precision, tolerance) in &kinds[..if case % 4 == 3 { 1 } else { 2 }] {
+                    let all = |program: &mut Program| record(program, precision, &x, Output::Into(&result.view));
+                    bench.check(&name, &[BASELINE], &[(&result, tolerance)], all).await;
+                }
             }
             // The first row is in a whole tile, and the last in what is left over.
-            for row in [0, rows - 1] {
+            for (row, precision) in [0, rows - 1].into_iter().flat_map(|row| [(row, Precision::AsOneRow), (row, chunk)])
+            {
                 for (x, place) in [(x.clone(), row), (x.slice_rows(row, 1).unwrap(), 0)] {
-                    let one = |program: &mut Program| {
-                        let x = inexact(program, &x)?;
-                        record(program, Precision::AsOneRow, &x, Output::New)?.slice_rows(place, 1)
-                    };
+                    let one = |program: &mut Program| record(program, precision, &x, Output::New)?.slice_rows(place, 1);
                     bits.push(bench.first_row(BASELINE, outputs, one).await);
                 }
-                assert_eq!(bits[bits.len() - 2], bits[bits.len() - 1], "row {row} of {name}");
+                assert_eq!(bits[bits.len() - 2], bits[bits.len() - 1], "row {row} of {name}, {precision:?}");
             }
         }
         by_threads.push(bits);
@@ -84,16 +81,13 @@ async fn random_attention_agrees_and_gives_a_row_the_same_bits_alone() {
             let [keys, values] = [(); 2].map(|()| bench.input(count, shape.kv_cols(), dtype));
             let mask = Mask::Causal { window: (case >= 8).then_some(41) };
             let (attention, cols) = (Attention { shape, keys, values, scale: 0.7, mask }, shape.query_cols());
-            let (queries, result) = (bench.input(rows, cols, DType::F32), bench.output(rows, cols, DType::F32));
+            let (queries, result) = (bench.inexact_input(rows, cols), bench.output(rows, cols, DType::F32));
             let name = format!("{rows} by {count} of {dtype:?}, {shape:?}");
             let all = |program: &mut Program| program.attention(&queries, &attention, Output::Into(&result.view));
             bench.check(&name, &[BASELINE], &[(&result, 2e-5)], all).await;
             let mut bits = Vec::new();
             for queries in [queries.clone(), queries.last_row().unwrap()] {
-                let last = |program: &mut Program| {
-                    let queries = inexact(program, &queries)?;
-                    program.attention(&queries, &attention, Output::New)?.last_row()
-                };
+                let last = |program: &mut Program| program.attention(&queries, &attention, Output::New)?.last_row();
                 bits.push(bench.first_row(BASELINE, cols, last).await);
             }
             assert_eq!(bits[0], bits[1], "{name}");

@@ -71,7 +71,7 @@ pub async fn check_steps(bench: &mut Bench, tiers: &[Tier], x: &View, linear: &L
 async fn a_step_gives_each_row_what_it_gets_alone() {
     for mut bench in Bench::each().await {
         for (cols, outputs, gated, sizes) in [(1032, 5, false, &[2, 3][..]), (72, 67, true, &[8])] {
-            let (x, weight) = (bench.input(8, cols, DType::F32), bench.random_rows(outputs << u32::from(gated), cols));
+            let (x, weight) = (bench.inexact_input(8, cols), bench.random_rows(outputs << u32::from(gated), cols));
             let linear = Linear {
                 norm: Some(Norm::rms(bench.input(1, cols, DType::F32), 0.25)),
                 activation: if gated { Activation::Silu } else { Activation::Identity },

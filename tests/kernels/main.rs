@@ -13,5 +13,6 @@ mod pictures;
 mod recurrent;
 mod rows;
 mod sample;
+mod shorts;
 
 wasm_bindgen_test::wasm_bindgen_test_configure!(run_in_browser);

@@ -105,8 +105,8 @@ fn tiles<F: Float, const W: usize, const X: usize>(weights: Block, x: Address, c
     }
 }
 
-/// [`tiles`] of five inputs and two neighbouring rows of f32, with nothing left over. A prompt spends most of its time
-/// here.
+/// [`tiles`] of five inputs and two neighbouring rows of f32, with nothing left over. An embedder spends most of its
+/// time here.
 #[inline(never)]
 fn whole_tiles(weights: Block, x: Address, cols: usize, sums: Block) {
     for first in (0..weights.rows).step_by(2) {

@@ -16,6 +16,7 @@ mod plan;
 mod recurrent;
 mod rows;
 mod sample;
+mod shorts;
 mod simd;
 mod tables;
 mod team;

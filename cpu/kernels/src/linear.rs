@@ -2,7 +2,10 @@
 
 use std::ops::Range;
 
-use holdfast_cpu_protocol::tiles::{self, FLOAT_INPUTS, TILE, panel_rows};
+use half::{bf16, f16};
+use holdfast_cpu_protocol::tiles::{
+    self, FLOAT_INPUTS, SHORTS_BLOCK, TILE, panel_rows, shorts_panel_rows, shorts_words,
+};
 use holdfast_cpu_protocol::{Activation, Destination, Element, Format, Levels, Linear, MatrixPart, Packing, View};
 
 use crate::dense::{self, Block};
@@ -10,6 +13,7 @@ use crate::integer::{self, products};
 use crate::memory::Address;
 use crate::packed::{Layout, Quads, unpack};
 use crate::plan::Plan;
+use crate::shorts::{self, round_weights};
 use crate::view::{self, Rows};
 use crate::{for_packing, simd, with_float};
 
@@ -24,6 +28,8 @@ enum Form {
     Rounded {
         as_bytes: bool,
     },
+    /// As [`shorts::place`] puts them.
+    Shorts,
 }
 
 /// How the weights of a part meet their inputs.
@@ -33,6 +39,8 @@ enum Method {
     Dense(Element, f32),
     /// Widened to f32 a few rows at a time.
     Panels,
+    /// Rounded to 16-bit integers a few rows at a time.
+    Shorts(fn(Block, usize, Address)),
     Integers(Packing, fn(Quads, usize, Address, Block)),
 }
 
@@ -59,6 +67,9 @@ fn choose(format: Format, op: &Linear) -> (Form, Method) {
             let as_bytes = integer::takes_bytes(packing);
             (Form::Rounded { as_bytes }, Method::Integers(packing, for_packing!(packing, products)))
         }
+        // Few rows would be quicker without, but a row's result may not depend on their number.
+        Format::Dense(Element::Bf16) if op.may_shorten => (Form::Shorts, Method::Shorts(round_weights::<bf16>)),
+        Format::Dense(Element::F16) if op.may_shorten => (Form::Shorts, Method::Shorts(round_weights::<f16>)),
         Format::Dense(element) if op.x.rows <= most_direct_rows(element) => {
             let ([factor, after], group) = with_float!(element, F => (dense::factors::<F>(), dense::group::<F>()));
             (Form::Floats { factor, group }, Method::Dense(element, after))
@@ -86,8 +97,17 @@ pub fn widen(part: &MatrixPart, cols: usize, rows: Range<usize>, floats: Block) 
 }
 
 impl Product {
-    fn panel_floats(&self) -> usize {
-        if matches!(self.method, Method::Panels) { panel_rows(self.cols) * self.cols } else { 0 }
+    fn panel_words(&self) -> usize {
+        match self.method {
+            Method::Panels => panel_rows(self.cols) * self.cols,
+            Method::Shorts(_) => shorts_panel_rows(self.cols) * shorts_words(self.cols),
+            Method::Dense(..) | Method::Integers(..) => 0,
+        }
+    }
+
+    fn stored(&self, element_bytes: usize, rows: Range<usize>) -> Block {
+        let stride = self.cols * element_bytes;
+        Block { at: Address::from(self.part.at) + rows.start * stride, stride, rows: rows.len() }
     }
 
     /// Multiplies the inputs from `first_row`, one for each row of `sums`, by `outputs` rows of the part. Returns where
@@ -98,11 +118,18 @@ impl Product {
         let first = outputs.start & !3;
         match self.method {
             Method::Dense(element, factor) => {
-                let stride = cols * element.bytes();
-                let weights =
-                    Block { at: Address::from(part.at) + outputs.start * stride, stride, rows: outputs.len() };
+                let weights = self.stored(element.bytes(), outputs.clone());
                 with_float!(element, F => dense::products::<F>(weights, inputs, cols, sums));
                 (0..sums.rows).for_each(|row| simd::scale(sums.row(row).slice_mut(outputs.len()), factor));
+                return sums;
+            }
+            Method::Shorts(round) => {
+                let (panel, count) = (Address::of(panel), shorts_panel_rows(cols));
+                for start in outputs.clone().step_by(count) {
+                    let weights = self.stored(2, start..outputs.end.min(start + count));
+                    round(weights, cols, panel);
+                    shorts::products(panel, weights.rows, inputs, cols, sums.cols_from(start - outputs.start));
+                }
                 return sums;
             }
             Method::Panels => {
@@ -175,10 +202,13 @@ impl Plan {
             match form {
                 Form::Floats { .. } => cols.next_multiple_of(8),
                 Form::Rounded { as_bytes } => cols / 32 * integer::block_bytes(as_bytes) / 4,
+                Form::Shorts => shorts_words(cols),
             },
         );
-        self.each(rows, 16 * cols, &[cols.next_multiple_of(8)], move |row, mut workspace| {
-            let padded = workspace.take(cols.next_multiple_of(8));
+        let padded = cols.next_multiple_of(if form == Form::Shorts { SHORTS_BLOCK } else { 8 });
+        self.each(rows, 16 * cols, &[padded], move |row, mut workspace| {
+            let padded = workspace.take(padded);
+            let all = Block { at: inputs.address(0, 0), stride: 4 * inputs.stride as usize, rows };
             let (values, padding) = padded.split_at_mut(cols);
             padding.fill(0.0);
             x.read(row, 0, values);
@@ -186,9 +216,9 @@ impl Plan {
             match form {
                 Form::Floats { factor, group } => {
                     simd::scale(values, factor);
-                    let all = Block { at: inputs.address(0, 0), stride: 4 * padded.len(), rows };
                     dense::place(padded, all, row, group);
                 }
+                Form::Shorts => shorts::place(padded, all, row),
                 Form::Rounded { as_bytes } => {
                     let (first, bytes) = (row / TILE * TILE, integer::block_bytes(as_bytes));
                     let (at, stride) =
@@ -208,7 +238,7 @@ impl Plan {
         let work = 16 * halves * product.cols * (rows.min(tile_rows) + 2);
         let width = 16 * self.share(outputs.div_ceil(16) * row_tiles, work).min(outputs.div_ceil(16));
         let (tile_outputs, stride) = (tiles::tile_outputs(rows), tiles::sums_stride(rows));
-        let (sums, panel) = (rows.min(tile_rows) * stride, product.panel_floats());
+        let (sums, panel) = (rows.min(tile_rows) * stride, product.panel_words());
         self.stage(outputs.div_ceil(width) * row_tiles, &[sums, sums, panel], move |task, mut workspace| {
             let (first_row, first) = (task % row_tiles * tile_rows, task / row_tiles * width);
             let (rows, end) = (first_row..rows.min(first_row + tile_rows), outputs.min(first + width));

@@ -57,11 +57,11 @@ pub fn total(vector: v128) -> f32 {
     f32x4_extract_lane::<0>(sum_lanes(vector, vector))
 }
 
-/// Whole floats of less than 2^22, in two instructions where wasm's own conversion takes seven.
+/// The nearest integers of floats below 2^22, in two instructions where wasm's own conversion takes seven.
 #[inline(always)]
-pub fn to_integers(whole: v128) -> v128 {
+pub fn to_integers(floats: v128) -> v128 {
     let rounder = floats!(12_582_912.0);
-    i32x4_sub(f32x4_add(whole, rounder), rounder)
+    i32x4_sub(f32x4_add(floats, rounder), rounder)
 }
 
 /// Unlike `from_fn`, this is sure to leave each index a constant.

@@ -45,15 +45,39 @@ impl Float for bf16 {
     }
 }
 
-/// Wasm cannot convert f16. Its bits are moved to the places of an f32's, whose exponent has a bias that is larger by
-/// 112. Infinities and NaNs so become large numbers.
+/// Wasm cannot convert f16. This moves the one in the high bits of each word to the places of an f32's bits, whose
+/// exponent has a bias that is larger by 112. Infinities and NaNs so become large numbers.
+#[inline(always)]
+fn as_small_f32(words: v128) -> v128 {
+    v128_and(i32x4_shr(words, 3), words!(0x8fff_ffff))
+}
+
 impl Float for f16 {
     const FACTOR: f32 = (1u128 << 112) as f32;
 
     #[inline(always)]
     fn widen(at: Address) -> [v128; 2] {
-        let mask = words!(0x8fff_ffff);
-        bf16::widen(at).map(|high| v128_and(i32x4_shr(high, 3), mask))
+        bf16::widen(at).map(as_small_f32)
+    }
+}
+
+/// A [`Float`] of 16 bits.
+pub trait Half: Float {
+    /// The values of those in the high bits of each word, whose low bits are zero.
+    fn of_high_bits(words: v128) -> v128;
+}
+
+impl Half for bf16 {
+    #[inline(always)]
+    fn of_high_bits(words: v128) -> v128 {
+        words
+    }
+}
+
+impl Half for f16 {
+    #[inline(always)]
+    fn of_high_bits(words: v128) -> v128 {
+        f32x4_mul(as_small_f32(words), floats!(Self::FACTOR))
     }
 }
 

@@ -111,6 +111,8 @@ pub struct Linear {
     pub scales: Option<View>,
     /// Whether the inputs of packed weights may be rounded to integers.
     pub may_round: bool,
+    /// Whether 16-bit float weights and their inputs may be rounded to 16-bit integers.
+    pub may_shorten: bool,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
