@@ -128,6 +128,18 @@ impl<S: Stepper> Scheduler<S> {
         Ok(true)
     }
 
+    /// Growth drops the plans. After a prompt, it would leave the next request to bind the plan of prompts once more. So
+    /// a pool that several conversations share grows before the prompt whose reply is going to fill it.
+    pub(super) async fn grow_ahead(&mut self) -> Result<()> {
+        for group in 0..self.pools.len() {
+            let capacity = self.pools[group].capacity();
+            if !self.is_alone(group) && self.expected_use(group) > capacity {
+                self.grow_within_share(group, capacity + 1).await?;
+            }
+        }
+        Ok(())
+    }
+
     /// Whether one conversation has a pool to itself. The cache may hold the last page of its previous turn.
     fn is_alone(&self, group: usize) -> bool {
         matches!(&self.running[..], [only] if self.used(group) <= only.state.pages(group) + 1)

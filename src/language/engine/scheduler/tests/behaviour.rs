@@ -28,7 +28,8 @@ fn other_conversations_grow_the_pool_past_a_full_context_in_one_step() {
     assert!(sizes[0] <= 32 && sizes[1..] == [4 * sizes[0]; 3], "{sizes:?}");
 }
 
-/// The pages are those of Gemma 3 1B, Gemma 4 E2B and LFM2.5-1.2B.
+/// Growth after a prompt would stall the next request too. The pages are those of Gemma 3 1B, Gemma 4 E2B and
+/// LFM2.5-1.2B.
 #[test]
 fn two_pools_stall_one_request_between_them() {
     let window = StateKind::Keys { window: Some(512) };
@@ -38,8 +39,10 @@ fn two_pools_stall_one_request_between_them() {
         let mut rig = Rig::new(layout, Device { depth: 3, ..Device::default() }, false);
         let mut sizes = Vec::new();
         for seed in 0..5 {
+            let start = rig.device.borrow().work.len();
             rig.run(Request::new(&text(seed, 512), 128));
             sizes.push(rig.device.borrow().pool_bytes);
+            assert!(seed == 0 || rig.device.borrow().resized_at <= start, "{kind:?} grew after prompt {seed}");
         }
         assert_eq!(sizes.windows(2).filter(|pair| pair[0] != pair[1]).count(), 1, "{kind:?}: {sizes:?}");
     }

@@ -33,6 +33,8 @@ pub struct Device {
     /// The rows of each prefill, or of each step as a negative number.
     pub work: Vec<i32>,
     pub pool_bytes: u64,
+    /// How long `work` was when a pool last got a new size.
+    pub resized_at: usize,
     /// How often it has been asked for a report that was submitted after the last such wait.
     pub round_trips: usize,
 }
@@ -141,7 +143,7 @@ impl Stepper for FakeStepper {
             OutOfMemory,
             "full"
         );
-        device.pool_bytes = bytes;
+        (device.pool_bytes, device.resized_at) = (bytes, device.work.len());
         pool.resize(pages as usize, [0; PAGE]);
         Ok(())
     }
