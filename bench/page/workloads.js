@@ -85,6 +85,8 @@ const WORKLOADS = {
   async switch({ model, runs }) {
     const chats = [freshText(2000), freshText(2000)];
     const turn = (index) => milliseconds(() => complete(model, (chats[index] += freshText(20)), 1));
+    // These read both conversations, and grow the cache for them.
+    for (const index of [0, 1, 0]) await turn(index);
     // More warm-up would lengthen the conversations.
     return {
       sameChatMs: await typical(runs, () => turn(0), 0),
