@@ -40,8 +40,8 @@ pub enum Precision {
     F32,
     /// A back end may round them to the 11 significant bits of f16, where that is faster.
     F16Operands,
-    /// As `F16Operands`, with the sums grouped as in a matmul of this many rows. The CPU rounds 16-bit float weights and
-    /// their inputs to 16-bit integers instead, with a smaller error.
+    /// As `F16Operands`, with the sums grouped as in a matmul of this many rows. The CPU may round 16-bit float weights
+    /// and their inputs to 16-bit integers instead, with a smaller error.
     AsInChunk(u32),
     /// With the sums grouped as for a single row, and no operand in f16.
     AsOneRow,

@@ -1,11 +1,18 @@
-//! On the CPU, a prompt's matmuls round 16-bit float weights and their inputs to 16-bit integers. These tests compare
-//! them with the exact products.
+//! On an x86 CPU, a prompt's matmuls round 16-bit float weights and their inputs to 16-bit integers. These tests
+//! compare them with the exact products.
 
 use holdfast::ops::{HostMatrix, Linear, Output, Precision, Program, View, WeightFormat};
 use holdfast::tensor::DType;
+use wasm_bindgen::prelude::*;
 use wasm_bindgen_test::wasm_bindgen_test;
 
 use crate::bench::{BASELINE, Bench};
+
+#[wasm_bindgen(inline_js = "export const architecture = async () =>
+    (await navigator.userAgentData.getHighEntropyValues(['architecture'])).architecture;")]
+extern "C" {
+    async fn architecture() -> JsValue;
+}
 
 /// Each product's error, over the lengths of its two operands.
 async fn errors(bench: &mut Bench, x: &HostMatrix, weights: &HostMatrix, format: WeightFormat) -> Vec<f64> {
@@ -29,6 +36,7 @@ async fn errors(bench: &mut Bench, x: &HostMatrix, weights: &HostMatrix, format:
 /// Inputs in f16 would cause an error of 2e-4, and f32 throughout one of 1e-7.
 #[wasm_bindgen_test]
 async fn the_error_is_below_a_ten_thousandth_of_a_typical_product() {
+    let expected = if architecture().await == "x86" { 1e-5..1e-4 } else { 0.0..1e-5 };
     for mut bench in Bench::cpus().await {
         for (format, cols) in [(WeightFormat::Bf16, 576), (WeightFormat::F16, 9000)] {
             let (x, weights) = (bench.inexact_rows(13, cols), bench.random_rows(70, cols));
@@ -36,7 +44,7 @@ async fn the_error_is_below_a_ten_thousandth_of_a_typical_product() {
             let mean_square = errors.iter().map(|error| error * error).sum::<f64>() / errors.len() as f64;
             // Unrelated operands have a product of about their lengths over the root of their size.
             let relative = (mean_square * f64::from(cols)).sqrt();
-            assert!((1e-5..1e-4).contains(&relative), "{cols} of {format:?}: {relative}");
+            assert!(expected.contains(&relative), "{cols} of {format:?}: {relative}");
         }
         bench.finish();
     }

@@ -62,14 +62,15 @@ fn most_direct_rows(element: Element) -> u32 {
 }
 
 fn choose(format: Format, op: &Linear) -> (Form, Method) {
+    // Few rows would be quicker in floats, but a row's result may not depend on their number.
+    let shortens = op.may_shorten && shorts::is_faster();
     match format {
         Format::Packed(packing) if op.may_round && packing.levels != Levels::Fp8 => {
             let as_bytes = integer::takes_bytes(packing);
             (Form::Rounded { as_bytes }, Method::Integers(packing, for_packing!(packing, products)))
         }
-        // Few rows would be quicker without, but a row's result may not depend on their number.
-        Format::Dense(Element::Bf16) if op.may_shorten => (Form::Shorts, Method::Shorts(round_weights::<bf16>)),
-        Format::Dense(Element::F16) if op.may_shorten => (Form::Shorts, Method::Shorts(round_weights::<f16>)),
+        Format::Dense(Element::Bf16) if shortens => (Form::Shorts, Method::Shorts(round_weights::<bf16>)),
+        Format::Dense(Element::F16) if shortens => (Form::Shorts, Method::Shorts(round_weights::<f16>)),
         Format::Dense(element) if op.x.rows <= most_direct_rows(element) => {
             let ([factor, after], group) = with_float!(element, F => (dense::factors::<F>(), dense::group::<F>()));
             (Form::Floats { factor, group }, Method::Dense(element, after))

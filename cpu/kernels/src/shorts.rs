@@ -1,11 +1,12 @@
-//! Products of a prompt's rows with 16-bit float weights, for which both are rounded to 16-bit integers. A processor
-//! multiplies eight of those in the time of four floats.
+//! Products of a prompt's rows with 16-bit float weights, for which both are rounded to 16-bit integers. An x86
+//! processor multiplies eight of those in the time of four floats.
 //!
 //! Each block of [`BLOCK`] values has its own step, which follows from the block's Euclidean length. A dot product is
 //! at most the product of two lengths, so a block's sum fits 32 bits while its values keep about 13. A step that
 //! followed from the largest value would have to leave room for a block full of those.
 
 use core::arch::wasm32::*;
+use std::hint::black_box;
 
 use holdfast_cpu_protocol::tiles::{SHORTS_BLOCK as BLOCK, SHORTS_BYTES, SHORTS_ROWS};
 
@@ -22,9 +23,16 @@ const WEIGHT_LENGTH: f32 = 32_760.0;
 const INPUT_LENGTH: f32 = 65_520.0;
 /// The most that a block's sum of squares can lose to those that are too small for a float.
 const LOST_SQUARES: f32 = BLOCK as f32 * f32::MIN_POSITIVE;
-/// A block of [`SHORTS_ROWS`] weight rows is lines with a word for each row: first its step, then its pairs of integers.
+/// A block of [`SHORTS_ROWS`] weight rows lies in lines, each with a word for every row. The first has their steps, and
+/// the others have pairs of integers.
 const LINE: usize = 4 * SHORTS_ROWS;
 const WEIGHTS_BYTES: usize = SHORTS_ROWS * SHORTS_BYTES;
+
+/// Whether the processor is an x86. On Arm, eight integers take four instructions where floats take two. Wasm does not
+/// name its processor, but it leaves the sign of a new NaN to it, and x86 sets that bit.
+pub fn is_faster() -> bool {
+    (black_box(0.0_f32) / black_box(0.0)).is_sign_negative()
+}
 
 /// Rounds `values`, which are padded with zeros to whole blocks, to one of the `inputs`. A block is its step and its
 /// integers. The rows of each [`GROUP`] take turns by blocks, so that a tile reads them all through one address.

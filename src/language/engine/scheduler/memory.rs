@@ -128,8 +128,8 @@ impl<S: Stepper> Scheduler<S> {
         Ok(true)
     }
 
-    /// Growth drops the plans. After a prompt, it would leave the next request to bind the plan of prompts once more. So
-    /// a pool that several conversations share grows before the prompt whose reply is going to fill it.
+    /// Growth drops the plans. After a prompt, it would leave the next request to bind the plan of prompts once more.
+    /// So a pool that several conversations share grows before the prompt whose reply is going to fill it.
     pub(super) async fn grow_ahead(&mut self) -> Result<()> {
         for group in 0..self.pools.len() {
             let capacity = self.pools[group].capacity();
