@@ -14,8 +14,7 @@ extern "C" {
     async fn architecture() -> JsValue;
 }
 
-/// Each product's error, over the lengths of its two operands.
-async fn errors(bench: &mut Bench, x: &HostMatrix, weights: &HostMatrix, format: WeightFormat) -> Vec<f64> {
+async fn products(bench: &mut Bench, x: &HostMatrix, weights: &HostMatrix, format: WeightFormat) -> Vec<f64> {
     let (inputs, matrix) =
         (bench.among_nans(x, DType::F32), bench.matrix(std::slice::from_ref(weights), format, false));
     let result = bench.runtime.zeros(&[x.len() as u32, weights.len() as u32], DType::F32, "a test").unwrap();
@@ -24,13 +23,18 @@ async fn errors(bench: &mut Bench, x: &HostMatrix, weights: &HostMatrix, format:
         program.linear(&inputs, &Linear::new(&matrix), Output::Into(&View::of(&result)?)).map(drop)
     };
     bench.run(BASELINE, record).await;
+    Bench::read(&result).await
+}
+
+/// Each product's error, over the lengths of its two operands.
+async fn errors(bench: &mut Bench, x: &HostMatrix, weights: &HostMatrix, format: WeightFormat) -> Vec<f64> {
     let dot = |a: &[f64], b: &[f64]| a.iter().zip(b).map(|(a, b)| a * b).sum::<f64>();
     let pairs = x.iter().flat_map(|x| weights.iter().map(move |w| (x, w)));
     let error = |((x, w), found): ((&Vec<f64>, &Vec<f64>), f64)| match found - dot(x, w) {
         0.0 => 0.0,
         error => error.abs() / (dot(x, x) * dot(w, w)).sqrt(),
     };
-    pairs.zip(Bench::read(&result).await).map(error).collect()
+    pairs.zip(products(bench, x, weights, format).await).map(error).collect()
 }
 
 /// Inputs in f16 would cause an error of 2e-4, and f32 throughout one of 1e-7.
@@ -78,8 +82,8 @@ async fn what_is_no_number_spoils_its_own_row_or_output_and_no_other() {
     for mut bench in Bench::cpus().await {
         let (mut x, mut weights) = (bench.inexact_rows(3, 67), bench.random_rows(3, 67));
         (x[2][66], weights[1][0]) = (f64::NAN, f64::NAN);
-        let errors = errors(&mut bench, &x, &weights, WeightFormat::Bf16).await;
-        let spoiled: Vec<_> = (0..9).filter(|&at| errors[at].is_nan()).collect();
+        let found = products(&mut bench, &x, &weights, WeightFormat::Bf16).await;
+        let spoiled: Vec<_> = (0..9).filter(|&at| found[at].is_nan()).collect();
         assert_eq!(spoiled, [1, 4, 6, 7, 8]);
         bench.finish();
     }
