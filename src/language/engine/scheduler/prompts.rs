@@ -39,7 +39,10 @@ impl<S: Stepper> Scheduler<S> {
         let stops = [prefill_end, sequence.fork, tail].into_iter().filter(|&stop| stop > start);
         let most = self.layout.chunk_tokens.min(if has_replies { SHORT_CHUNK } else { u32::MAX });
         let end = stops.fold(start + most, u32::min);
-        self.grow_ahead().await?;
+        // Partway through a prompt, the estimate of what is to come counts pages that the sequence has already.
+        if start == sequence.job.reused {
+            self.grow_ahead().await?;
+        }
         if !self.extend(index, Extension { rows: end - start, snapshot: true }, queue).await? {
             return Ok(());
         }
