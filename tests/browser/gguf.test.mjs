@@ -3,7 +3,7 @@ import assert from 'node:assert/strict';
 import fs from 'node:fs';
 import path from 'node:path';
 import { readJson } from '../../scripts/lib/project.mjs';
-import { assertAgrees } from '../support/agreement.mjs';
+import { assertAgrees, runtimeOn } from '../support/agreement.mjs';
 import { FIXTURES, browserTest } from '../support/browser.mjs';
 import { temporaryFolder } from '../support/folders.mjs';
 
@@ -35,15 +35,17 @@ function trickle(files, step = Infinity) {
 }
 
 browserTest('each architecture agrees with transformers', async (page, { t }) => {
+  const options = { runtime: await runtimeOn(page) };
   for (const name of ['llama', 'qwen2', 'qwen3', 'phi3', 'gemma3', 'smollm3', 'gpt2'].map((name) => `${name}.gguf`)) {
     const cases = EXPECTED[name].map((expected) => ({ ...expected, name: `${name}, ${expected.name}` }));
-    t.diagnostic(`${name}: largest difference ${await assertAgrees(page, url(name), cases)}`);
+    t.diagnostic(`${name}: largest difference ${await assertAgrees(page, url(name), cases, { options })}`);
   }
 });
 
 browserTest('every quantised type agrees', async (page, { t }) => {
+  const options = { runtime: await runtimeOn(page) };
   for (const name of ['mixed.gguf', 'rare.gguf']) {
-    t.diagnostic(`${name}: largest difference ${await assertAgrees(page, url(name), EXPECTED[name])}`);
+    t.diagnostic(`${name}: largest difference ${await assertAgrees(page, url(name), EXPECTED[name], { options })}`);
   }
 });
 
@@ -64,9 +66,10 @@ browserTest('a header that takes several reads loads, and again from the cache',
   const folder = temporaryFolder(t);
   fs.writeFileSync(path.join(folder, 'model.gguf'), Buffer.concat([file.subarray(0, 24), key, file.subarray(24)]));
   mounts.long = folder;
-  await assertAgrees(page, '/long/model.gguf', EXPECTED['qwen2.gguf']);
+  const options = { backend: 'auto' };
+  await assertAgrees(page, '/long/model.gguf', EXPECTED['qwen2.gguf'], { options });
   assert.ok((await page.evaluate(() => holdfast.inspectModel('/long/model.gguf'))).cached);
-  await assertAgrees(page, '/long/model.gguf', EXPECTED['qwen2.gguf']);
+  await assertAgrees(page, '/long/model.gguf', EXPECTED['qwen2.gguf'], { options });
 });
 
 browserTest('packed weights take at most 5% more on the GPU than in the file', async (page) => {
@@ -81,7 +84,8 @@ browserTest('packed weights take at most 5% more on the GPU than in the file', a
 browserTest('a picked file loads', async (page) => {
   const [{ prompt, text, tokens }] = EXPECTED['qwen2.gguf'];
   const complete = async ([source, request]) => {
-    const model = await holdfast.loadLanguageModel(new File([await (await fetch(source)).blob()], 'model.gguf'));
+    const file = new File([await (await fetch(source)).blob()], 'model.gguf');
+    const model = await holdfast.loadLanguageModel(file, { backend: 'auto' });
     return (await model.completions.create(request)).choices[0].text;
   };
   const request = { prompt, temperature: 0, max_tokens: tokens.length };

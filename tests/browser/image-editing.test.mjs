@@ -1,12 +1,12 @@
 // Editing a picture, against diffusers' Flux2KleinInpaintPipeline, and previews.
 import assert from 'node:assert/strict';
-import { CLOSE, imageTest } from '../support/image-test.mjs';
-/* global images, adapter */
+import { CLOSE, imageSubtests } from '../support/image-test.mjs';
+/* global images, devices, runtime */
 
-imageTest('edits agree with diffusers, with and without a mask, and go on after a loss', async (page) => {
-  const { differences, steps, devices } = await page.evaluate(async () => {
-    const devices = adapter.useTier('shipping');
-    const runtime = await holdfast.createRuntime({ deviceLost: 'recover' });
+const subtest = imageSubtests('editing a picture');
+
+subtest('edits agree with diffusers, with and without a mask, and go on after a loss', async (page) => {
+  const { differences, steps, requested } = await page.evaluate(async () => {
     const [model, differences, steps] = [await holdfast.loadImageModel('/base', { runtime }), [], []];
     const run = async (name, onStep) => {
       const { image } = await model.generate({ guidance: 1, ...(await images.editOf(name)), onStep });
@@ -15,15 +15,16 @@ imageTest('edits agree with diffusers, with and without a mask, and go on after 
     for (const name of ['strength', 'mask', 'negative'])
       await run(name, (step) => name === 'strength' && steps.push(step));
     await run('mask', ({ index }) => index === 1 && devices.at(-1).destroy());
-    return { differences, steps, devices: devices.length };
+    model.dispose();
+    return { differences, steps, requested: devices.length };
   });
   for (const [name, mean] of differences) assert.ok(mean < CLOSE, `${name}: ${mean}`);
-  assert.deepEqual([steps, devices], [[0, 1, 2, 3].map((index) => ({ index, total: 4 })), 2]);
+  assert.deepEqual([steps, requested], [[0, 1, 2, 3].map((index) => ({ index, total: 4 })), 2]);
 });
 
-imageTest('a canvas is a picture as it is at the call, and strokes on an empty one are a mask', async (page) => {
+subtest('a canvas is a picture as it is at the call, and strokes on an empty one are a mask', async (page) => {
   const { differences, sizes, errors } = await page.evaluate(async () => {
-    const model = await holdfast.loadImageModel(images.KLEIN);
+    const model = await holdfast.loadImageModel(images.KLEIN, { runtime });
     const generate = async (request) =>
       (await model.generate({ ...images.SMALL, width: 64, height: 64, ...request })).image;
     const picture = images.gradient(64, 64);
@@ -66,7 +67,9 @@ imageTest('a canvas is a picture as it is at the call, and strokes on an empty o
       { negativePrompt: 7 },
       { preview: 'yes' },
     ];
-    return { differences, sizes, errors: await Promise.all(wrong.map((request) => failure(() => generate(request)))) };
+    const errors = await Promise.all(wrong.map((request) => failure(() => generate(request))));
+    model.dispose();
+    return { differences, sizes, errors };
   });
   assert.deepEqual(
     [differences, sizes],
@@ -85,30 +88,24 @@ imageTest('a canvas is a picture as it is at the call, and strokes on an empty o
   );
 });
 
-imageTest(
-  "previews show each step's predicted image, and change neither the result nor a step's work",
-  async (page) => {
-    const { differences, unasked, drift, dispatches } = await page.evaluate(async () => {
-      adapter.useTier('shipping');
-      const runtime = await holdfast.createRuntime();
-      const [model, request] = [
-        await holdfast.loadImageModel(images.KLEIN, { runtime }),
-        await images.requestOf('plain'),
-      ];
-      const run = async (preview) => {
-        const [previews, before] = [[], runtime.stats().dispatches];
-        const { image } = await model.generate({ ...request, preview, onStep: (step) => previews.push(step.preview) });
-        return { image, previews, dispatches: runtime.stats().dispatches - before };
-      };
-      const [first, plain, again] = [await run(true), await run(), await run(true)];
-      const compare = (preview, index) => images.differenceFrom(`../klein-files/preview-${index}`, preview);
-      return {
-        differences: (await Promise.all(first.previews.map(compare))).map(({ largest }) => largest <= 1),
-        unasked: plain.previews,
-        drift: images.difference(first.image, plain.image).largest,
-        dispatches: again.dispatches - plain.dispatches,
-      };
-    });
-    assert.deepEqual([differences, unasked, drift, dispatches], [Array(4).fill(true), Array(4).fill(undefined), 0, 0]);
-  },
-);
+subtest("previews show each step's predicted image, and change neither the result nor a step's work", async (page) => {
+  const { differences, unasked, drift, dispatches } = await page.evaluate(async () => {
+    const model = await holdfast.loadImageModel(images.KLEIN, { runtime });
+    const request = await images.requestOf('plain');
+    const run = async (preview) => {
+      const [previews, before] = [[], runtime.stats().dispatches];
+      const { image } = await model.generate({ ...request, preview, onStep: (step) => previews.push(step.preview) });
+      return { image, previews, dispatches: runtime.stats().dispatches - before };
+    };
+    const [first, plain, again] = [await run(true), await run(), await run(true)];
+    model.dispose();
+    const compare = (preview, index) => images.differenceFrom(`../klein-files/preview-${index}`, preview);
+    return {
+      differences: (await Promise.all(first.previews.map(compare))).map(({ largest }) => largest <= 1),
+      unasked: plain.previews,
+      drift: images.difference(first.image, plain.image).largest,
+      dispatches: again.dispatches - plain.dispatches,
+    };
+  });
+  assert.deepEqual([differences, unasked, drift, dispatches], [Array(4).fill(true), Array(4).fill(undefined), 0, 0]);
+});

@@ -6,8 +6,8 @@ import { readJson } from '../../scripts/lib/project.mjs';
 import { FIXTURES } from '../support/browser.mjs';
 import { memoryFile, readSafetensors, writeSafetensors } from '../support/checkpoints.mjs';
 import { Hub, MODEL } from '../support/hub.mjs';
-import { CLOSE, imageTest } from '../support/image-test.mjs';
-/* global images, adapter */
+import { CLOSE, imageSubtests, imageTest } from '../support/image-test.mjs';
+/* global images, adapter, devices, runtime */
 
 const FILES = '/fixtures/klein-files';
 const read = (file) => fs.readFileSync(path.join(FIXTURES, file));
@@ -26,7 +26,9 @@ function singleFile(prefix = '') {
   return Object.fromEntries(Object.entries(readJson(path.join(FIXTURES, 'klein-files/layout.json'))).map(join));
 }
 
-imageTest('each form of each part agrees with diffusers', async (page, { mounts }) => {
+const subtest = imageSubtests('parts and LoRAs from files');
+
+subtest('each form of each part agrees with diffusers', async (page, { mounts }) => {
   mounts['bf16.safetensors'] = send(writeSafetensors(singleFile()));
   mounts['prefixed.safetensors'] = send(writeSafetensors(singleFile('model.diffusion_model.')));
   const klein = '/fixtures/models/klein';
@@ -41,8 +43,7 @@ imageTest('each form of each part agrees with diffusers', async (page, { mounts 
     ['small-decoder', { vae: `${FILES}/small-decoder.safetensors` }],
   ];
   const differences = await page.evaluate(async (cases) => {
-    adapter.useTier('shipping');
-    const [runtime, differences] = [await holdfast.createRuntime(), []];
+    const differences = [];
     for (const [name, parts] of cases) {
       const model = await holdfast.loadImageModel(images.KLEIN, { runtime, ...parts });
       const { image } = await model.generate(await images.requestOf('plain'));
@@ -139,14 +140,12 @@ imageTest('a part that does not fit is refused by name, before any weight is fet
   assert.deepEqual(reports, []);
 });
 
-imageTest('each naming of a LoRA agrees with diffusers, and leaves the model as it was', async (page) => {
+subtest('each naming of a LoRA agrees with diffusers, and leaves the model as it was', async (page) => {
   const { differences, drift, uploads } = await page.evaluate(async (files) => {
-    adapter.useTier('shipping');
-    const runtime = await holdfast.createRuntime();
     const model = await holdfast.loadImageModel(images.KLEIN, { runtime });
     const [request, differences, uploads] = [await images.requestOf('plain'), [], []];
     const [first, { gpuBytes }] = [await model.generate(request), runtime.stats()];
-    adapter.intercept(
+    const stop = adapter.intercept(
       GPUDevice,
       'createBuffer',
       ({ label }) => label.endsWith('.weight') && uploads.at(-1).push(label),
@@ -163,11 +162,10 @@ imageTest('each naming of a LoRA agrees with diffusers, and leaves the model as 
       differences.push([name, (await images.differenceFrom(`../klein-files/${name}`, image)).mean]);
     }
     const { image } = await model.generate(request);
-    return {
-      differences,
-      uploads,
-      drift: [images.difference(image, first.image).mean, runtime.stats().gpuBytes - gpuBytes],
-    };
+    const drift = [images.difference(image, first.image).mean, runtime.stats().gpuBytes - gpuBytes];
+    stop();
+    model.dispose();
+    return { differences, uploads, drift };
   }, FILES);
   for (const [name, mean] of differences) assert.ok(mean < CLOSE, `${name}: ${mean}`);
   assert.deepEqual(drift, [0, 0]);
@@ -202,7 +200,7 @@ imageTest('three LoRAs at once agree with diffusers on quantised weights, in a w
   assert.ok(mean < (process.env.GPU ? 1 : CLOSE), String(mean));
 });
 
-imageTest('a LoRA that is refused, aborted or struck by a loss leaves nothing behind', async (page, { mounts }) => {
+subtest('a LoRA that is refused, aborted or struck by a loss leaves nothing behind', async (page, { mounts }) => {
   const good = readSafetensors(read('klein-files/ai-toolkit.safetensors'));
   const [a, b] = ['A', 'B'].map((factor) => `diffusion_model.img_in.lora_${factor}.weight`);
   const without = (key) => Object.fromEntries(Object.entries(good).filter(([name]) => name !== key));
@@ -222,8 +220,6 @@ imageTest('a LoRA that is refused, aborted or struck by a loss leaves nothing be
   cases.forEach(([tensors], index) => (mounts[`${index}.safetensors`] = send(writeSafetensors(tensors))));
   const found = await page.evaluate(
     async ([source, count]) => {
-      const devices = adapter.useTier('shipping');
-      const runtime = await holdfast.createRuntime({ deviceLost: 'recover' });
       const model = await holdfast.loadImageModel(images.KLEIN, { runtime });
       const generate = (loras, signal) => model.generate({ ...images.SMALL, loras, signal });
       const [expected, errors] = [await generate([{ source }]), []];

@@ -80,6 +80,7 @@ lossTest('a prompt that the GPU refuses, with no loss, leaves nothing that the n
 lossTest('keep: pending and later work fails until the owner recovers, and then the model works', async (page) => {
   const { outcomes, text } = await page.evaluate(async (moments) => {
     const { destroyAt, streamed, GREEDY, devices, source } = globalThis;
+    const compileAgain = (await import('/support/adapter.js')).compileNothing();
     const runtime = await holdfast.createRuntime({ deviceLost: 'keep' });
     const load = () => holdfast.loadLanguageModel(source, { runtime });
     const outcomes = [];
@@ -91,6 +92,7 @@ lossTest('keep: pending and later work fails until the owner recovers, and then 
       const pending = await Promise.all(Array.from({ length: model ? 10 : 1 }, () => failure(work)));
       const codes = [...new Set(pending.map(({ code }) => code)), (await failure(work)).code];
       outcomes.push([...codes, runtime.disposed, runtime.stats().gpuBytes]);
+      if (moment === moments.at(-1)) compileAgain();
       await runtime.recover();
       model ??= await load();
       await model.completions.create({ prompt: [9], max_tokens: 1 });
@@ -104,6 +106,7 @@ lossTest('keep: pending and later work fails until the owner recovers, and then 
 lossTest('dispose: pending work fails with the loss, and later work finds the runtime disposed', async (page) => {
   const outcomes = await page.evaluate(async (moments) => {
     const { destroyAt, streamed, GREEDY, devices, source } = globalThis;
+    (await import('/support/adapter.js')).compileNothing();
     const outcomes = [];
     for (const moment of moments) {
       const runtime = await holdfast.createRuntime();

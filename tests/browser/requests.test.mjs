@@ -1,24 +1,30 @@
 // Requests as an app makes them, on the tiny Llama: streams, order, cancellation and errors.
-/* global collect */
+/* global collect, runtime */
 import assert from 'node:assert/strict';
-import { TINY_LLAMA, browserTest, expectedCases } from '../support/browser.mjs';
+import { TINY_LLAMA, browserTest, expectedCases, onOnePage } from '../support/browser.mjs';
 
 const [SHORT, CHAT] = expectedCases('llama');
 const GREEDY = { prompt: SHORT.prompt, temperature: 0, max_tokens: SHORT.tokens.length };
 /** Long enough to be running still when a test stops it. */
 const ENDLESS = { prompt: 'The tide', ignore_eos: true, seed: 1 };
 
-/** Gives the page `model`, `collect(stream)` and the two requests above. Afterwards the model must still answer. */
+/** The page has a `runtime`, `collect(stream)` and the two requests above. */
+const subtest = onOnePage(browserTest, 'requests to a language model', (page) =>
+  page.evaluate(
+    async (requests) => {
+      const collect = async (stream) => Array.fromAsync(await stream);
+      Object.assign(globalThis, requests, { collect, runtime: await holdfast.createRuntime() });
+    },
+    { GREEDY, ENDLESS },
+  ),
+);
+
+/** Gives the page a new `model`, which must still answer afterwards. */
 function modelTest(name, body) {
-  browserTest(name, async (page) => {
-    await page.evaluate(
-      async ([source, globals]) => {
-        const model = await holdfast.loadLanguageModel(source, { cache: false });
-        const collect = async (stream) => Array.fromAsync(await stream);
-        Object.assign(globalThis, globals, { model, collect });
-      },
-      [TINY_LLAMA, { GREEDY, ENDLESS }],
-    );
+  subtest(name, async (page) => {
+    await page.evaluate(async (source) => {
+      globalThis.model = await holdfast.loadLanguageModel(source, { cache: false, runtime });
+    }, TINY_LLAMA);
     await body(page);
     assert.equal((await page.evaluate(() => model.completions.create(GREEDY))).choices[0].text, SHORT.text);
   });
@@ -77,7 +83,7 @@ modelTest('a wrong request rejects create itself, with the field', async (page) 
 
 modelTest('with one at a time, calls that are not awaited give what they give alone, in order', async (page) => {
   const { alone, together, order } = await page.evaluate(async (source) => {
-    const model = await holdfast.loadLanguageModel(source, { cache: false, parallel: 1 });
+    const model = await holdfast.loadLanguageModel(source, { cache: false, parallel: 1, runtime });
     const ask = async (seed) => {
       const request = { prompt: `Count ${seed}`, seed, max_tokens: 9 - seed, ignore_eos: true };
       return (await model.completions.create(request)).choices[0].text;
@@ -122,7 +128,7 @@ modelTest('an abort rejects with its reason at every stage', async (page) => {
 
 modelTest('break stops the model, and an unread stream blocks nothing', async (page) => {
   const { cached, late } = await page.evaluate(async (source) => {
-    const model = await holdfast.loadLanguageModel(source, { cache: false, parallel: 1 });
+    const model = await holdfast.loadLanguageModel(source, { cache: false, parallel: 1, runtime });
     // The next request waits for a reply that runs on, and would then find all of its tokens cached.
     const forced = { ...ENDLESS, prompt: [70], logit_bias: { 70: 100 } };
     for await (const chunk of await model.completions.create({ ...forced, stream: true })) if (chunk) break;

@@ -14,6 +14,7 @@ const [TEXT, ONE, SECOND] = chatsOf('qwen3_5');
 
 browserTest('a tower is found beside its model', async (page, { t }) => {
   const asking = (chat) => page.evaluate((messages) => ask(messages), chat.messages);
+  const start = (source, options) => startSeeing(page, source, { backend: 'auto', ...options });
   const refusal = async () => {
     const { code, message } = await page.evaluate((messages) => failure(() => ask(messages)), ONE.messages);
     return `${code}: ${message}`;
@@ -23,19 +24,19 @@ browserTest('a tower is found beside its model', async (page, { t }) => {
 
   await t.test('by the usual names, on a host that lists nothing', async () => {
     for (const family of ['qwen3_5', 'smolvlm']) {
-      await startSeeing(page, `${VISION}/${family}-gguf/${WEIGHTS}`, { cache: false });
+      await start(`${VISION}/${family}-gguf/${WEIGHTS}`, { cache: false });
       for (const chat of chatsOf(family).slice(0, 3)) assertIs(await asking(chat), chat);
     }
   });
 
   await t.test('in a repository, at the first picture, and then in the cache', async () => {
-    await startSeeing(page, `${MODEL}:bf16`, { hub: hub.url });
+    await start(`${MODEL}:bf16`, { hub: hub.url });
     assertIs(await asking(TEXT), TEXT);
     assert.deepEqual(hub.requests.filter(({ path }) => path.includes('mmproj')), []);
     assertIs(await asking(ONE), ONE);
     await page.evaluate(() => model.dispose());
     hub.reset();
-    await startSeeing(page, `${MODEL}:bf16`, { hub: hub.url });
+    await start(`${MODEL}:bf16`, { hub: hub.url });
     assertIs(await asking(SECOND), SECOND);
     assert.deepEqual(hub.requests, []);
   });
@@ -44,7 +45,7 @@ browserTest('a tower is found beside its model', async (page, { t }) => {
     const fetchAll = (urls) =>
       Promise.all(urls.map(async (url, index) => new File([await (await fetch(url)).blob()], `${index}.gguf`)));
     const urls = [PROJECTOR, WEIGHTS].map((name) => `${VISION}/qwen3_5-gguf/${name}`);
-    await startSeeing(page, await page.evaluateHandle(fetchAll, urls));
+    await start(await page.evaluateHandle(fetchAll, urls));
     assertIs(await asking(ONE), ONE);
   });
 
@@ -55,7 +56,7 @@ browserTest('a tower is found beside its model', async (page, { t }) => {
       [foreign, /^unsupported-model: .*mmproj-BF16.gguf.*qwen3vl_merger.*idefics3/],
     ]) {
       hub.push({ ...weights, ...files });
-      await startSeeing(page, `${MODEL}:BF16`, { hub: hub.url, cache: false });
+      await start(`${MODEL}:BF16`, { hub: hub.url, cache: false });
       assert.match(await refusal(), pattern);
       assertIs(await asking(TEXT), TEXT);
     }

@@ -10,15 +10,18 @@ const [SOURCE, FOLDER] = [`${VISION}/qwen3_5`, '../vision/qwen3_5'];
 const CHATS = chatsOf('qwen3_5');
 const [TEXT, ONE, SECOND, OTHER] = CHATS;
 
-for (const tier of ['own', 'hardware']) {
-  browserTest(`pictures of odd sizes over several turns agree, on the ${tier} tier`, async (page, { t }) => {
-    t.diagnostic(`largest difference: ${await assertAgrees(page, SOURCE, CHATS, { tier })}`);
-  });
-}
+browserTest('pictures of odd sizes over several turns agree, on the hardware tier', async (page, { t }) => {
+  t.diagnostic(`largest difference: ${await assertAgrees(page, SOURCE, CHATS, { tier: 'hardware' })}`);
+});
 
 browserTest('the positions of pictures hold in every state of the model', async (page, { t, mounts }) => {
   await startSeeing(page, SOURCE, { cache: false });
   const asking = (chat) => page.evaluate((messages) => ask(messages), chat.messages);
+
+  await t.test("pictures of odd sizes over several turns agree, on the adapter's own tier", async (t) => {
+    const options = { runtime: await page.evaluateHandle(() => globalThis.runtime) };
+    t.diagnostic(`largest difference: ${await assertAgrees(page, SOURCE, CHATS, { options })}`);
+  });
 
   await t.test('a next turn goes on from the cached one, and another picture does not', async () => {
     const replies = [await asking(ONE), await asking(SECOND), await asking(OTHER)];

@@ -13,11 +13,9 @@ const [SOURCE, FOLDER] = [`${VISION}/smolvlm`, '../vision/smolvlm'];
 const CHATS = chatsOf('smolvlm');
 const [, ONE, SECOND, OTHER] = CHATS;
 
-for (const tier of ['own', 'hardware']) {
-  browserTest(`pictures of odd sizes over several turns agree, on the ${tier} tier`, async (page, { t }) => {
-    t.diagnostic(`largest difference: ${await assertAgrees(page, SOURCE, CHATS, { tier })}`);
-  });
-}
+browserTest('pictures of odd sizes over several turns agree, on the hardware tier', async (page, { t }) => {
+  t.diagnostic(`largest difference: ${await assertAgrees(page, SOURCE, CHATS, { tier: 'hardware' })}`);
+});
 
 browserTest("a processor's newer files are read, and may ask for one tile", async (page, { mounts }) => {
   const gone = (_, response) => response.writeHead(404).end();
@@ -103,13 +101,18 @@ browserTest('what is computed once, and what a failure leaves', async (page, { t
   await page.evaluate(async () => {
     // Only a tile's 64 patches of 48 floats make a write of this size into that buffer.
     (await import('/support/adapter.js')).intercept(GPUQueue, 'writeBuffer', (buffer, _offset, data) => {
-      if (buffer.label.includes('a tile') && data.byteLength === 4 * 64 * 48) globalThis.onTile();
+      if (buffer.label.includes('a tile') && data.byteLength === 4 * 64 * 48) globalThis.onTile?.();
     });
     globalThis.counting = async (work, onTile = () => {}) => {
       let tiles = 0;
       globalThis.onTile = () => onTile(++tiles);
       return { reply: await work(), tiles };
     };
+  });
+
+  await t.test("pictures of odd sizes over several turns agree, on the adapter's own tier", async (t) => {
+    const options = { runtime: await page.evaluateHandle(() => globalThis.runtime) };
+    t.diagnostic(`largest difference: ${await assertAgrees(page, SOURCE, CHATS, { options })}`);
   });
 
   await t.test('a picture is encoded once, by requests at once and through an abort', async () => {

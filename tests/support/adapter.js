@@ -54,13 +54,22 @@ export function intercept(type, method, before) {
 
 /**
  * Replaces every later kernel but the one named `kept` by an empty one, for tests that look at no result. The real ones
- * take seconds.
+ * take seconds. Each dispatch then has one workgroup, since a software adapter visits even empty ones. Returns the
+ * function that ends this.
  */
 export function compileNothing(kept = '') {
   const { createShaderModule } = GPUDevice.prototype;
+  const { dispatchWorkgroups } = GPUComputePassEncoder.prototype;
   GPUDevice.prototype.createShaderModule = function (descriptor) {
     const code = kept && descriptor.label === kept ? descriptor.code : '@compute @workgroup_size(1) fn main() {}';
     return createShaderModule.call(this, { ...descriptor, code });
+  };
+  GPUComputePassEncoder.prototype.dispatchWorkgroups = function () {
+    return dispatchWorkgroups.call(this, 1);
+  };
+  return () => {
+    GPUDevice.prototype.createShaderModule = createShaderModule;
+    GPUComputePassEncoder.prototype.dispatchWorkgroups = dispatchWorkgroups;
   };
 }
 

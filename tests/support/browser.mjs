@@ -113,3 +113,16 @@ export function browserTest(name, ...rest) {
     assert.deepEqual(problems, []);
   });
 }
+
+/**
+ * Declares one test through `declare`, which is `browserTest` or its like, and returns the function that adds subtests
+ * to it. They run in order on its page, where `prepare` can leave a runtime whose compiled shaders they all use.
+ */
+export function onOnePage(declare, title, prepare) {
+  const subtests = [];
+  declare(title, async (page, context) => {
+    await prepare(page, context);
+    for (const [name, body] of subtests) await context.t.test(name, (t) => body(page, { ...context, t }));
+  });
+  return (name, body) => subtests.push([name, body]);
+}

@@ -39,13 +39,32 @@ export function allAtOnce(model, requests) {
   return Promise.all(requests.map((request) => choiceOf(model, request)));
 }
 
+/** Runs `work`, and waits for the pipelines that it leaves compiling. */
+async function andCompile(work) {
+  const [{ createComputePipelineAsync }, compiling] = [GPUDevice.prototype, []];
+  GPUDevice.prototype.createComputePipelineAsync = function (descriptor) {
+    compiling.push(createComputePipelineAsync.call(this, descriptor));
+    return compiling.at(-1);
+  };
+  try {
+    const result = await work();
+    while (compiling.length > 0) {
+      await Promise.allSettled(compiling.splice(0));
+      await new Promise((resolve) => setTimeout(resolve));
+    }
+    return result;
+  } finally {
+    GPUDevice.prototype.createComputePipelineAsync = createComputePipelineAsync;
+  }
+}
+
 /** Repeats `work` until it takes no more than `most` steps. Steps of several rows compile in the background. */
 export async function untilStepsAtMost(most, work) {
   const { intercept } = await import('./adapter.js');
   for (const deadline = performance.now() + 100_000; ; ) {
     let steps = 0;
     const stop = intercept(GPUBuffer, 'mapAsync', () => steps++);
-    const result = await work().finally(stop);
+    const result = await andCompile(() => work().finally(stop));
     if (steps <= most) return result;
     if (performance.now() > deadline) throw new Error(`expected at most ${most} steps, found ${steps}`);
   }

@@ -1,7 +1,7 @@
 // Declares browser tests of the tiny image model.
 import path from 'node:path';
 import { ROOT, readJson } from '../../scripts/lib/project.mjs';
-import { FIXTURES, browserTest, sendFile } from './browser.mjs';
+import { FIXTURES, browserTest, onOnePage, sendFile } from './browser.mjs';
 
 const FOLDER = path.join(FIXTURES, 'models/klein');
 
@@ -30,4 +30,17 @@ export function imageTest(name, body) {
     );
     await body(page, context);
   });
+}
+
+/**
+ * Returns the function that declares subtests on one such page. It also has a `runtime` that recovers, with the
+ * features that browsers ship, and its `devices`. Each subtest disposes its models.
+ */
+export function imageSubtests(title) {
+  return onOnePage(imageTest, title, (page) =>
+    page.evaluate(async () => {
+      globalThis.devices = globalThis.adapter.useTier('shipping');
+      globalThis.runtime = await holdfast.createRuntime({ deviceLost: 'recover' });
+    }),
+  );
 }
