@@ -42,8 +42,8 @@ pub fn place(values: &[f32], inputs: Block, row: usize) {
     for (index, block) in values.as_chunks::<BLOCK>().0.iter().enumerate() {
         let largest = greatest(vectors(block, 0.0).fold(ZERO, |most, four| f32x4_pmax(most, f32x4_abs(four))));
         let by_length = (simd::squares(block) + LOST_SQUARES).sqrt() / INPUT_LENGTH;
-        // Unlike `max`, this keeps a length that is no number.
         let by_largest = largest / f32::from(i16::MAX);
+        // Unlike `max`, this keeps a length that is no number.
         let step = if by_largest > by_length { by_largest } else { by_length };
         let (at, inverse) = (start + index * rows * SHORTS_BYTES, f32x4_splat(step.recip()));
         at.store(step);
@@ -111,8 +111,7 @@ fn transposed([a, b, c, d]: [v128; 4]) -> [v128; 4] {
 #[inline(always)]
 fn round_lines<F: Half>(at: Address) {
     let (inverse, high_bits) = (f32x4_div(floats!(1.0), at.load()), words!(0xffff_0000));
-    // Adding this leaves a float's nearest integer in its low bits.
-    let rounder = floats!(12_582_912.0);
+    let rounder = floats!(simd::ROUNDER);
     for line in 1..=BLOCK / 2 {
         let at = at + line * LINE;
         let [first, second] = split::<F>(at.load(), high_bits).map(|four| madd(four, inverse, rounder));

@@ -57,10 +57,13 @@ pub fn total(vector: v128) -> f32 {
     f32x4_extract_lane::<0>(sum_lanes(vector, vector))
 }
 
+/// Adding this to a float below 2^22 leaves its nearest integer in the low bits.
+pub const ROUNDER: f32 = 12_582_912.0;
+
 /// The nearest integers of floats below 2^22, in two instructions where wasm's own conversion takes seven.
 #[inline(always)]
 pub fn to_integers(floats: v128) -> v128 {
-    let rounder = floats!(12_582_912.0);
+    let rounder = floats!(ROUNDER);
     i32x4_sub(f32x4_add(floats, rounder), rounder)
 }
 
@@ -122,12 +125,12 @@ pub fn rms_norm(values: &mut [f32], eps: f32) {
 #[inline(always)]
 pub fn exp(x: v128) -> v128 {
     // Adding this leaves a float's nearest integer, with the bias of an exponent, in its low bits.
-    const ROUNDER: f32 = 12_582_912.0 + 127.0;
+    const BIASED: f32 = ROUNDER + 127.0;
     // ln 2 in two parts, the first of so few bits that its multiples are exact.
     const LN_2: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
     let x = f32x4_pmin(f32x4_pmax(x, floats!(-88.0)), floats!(88.0));
-    let rounded = madd(x, floats!(std::f32::consts::LOG2_E), floats!(ROUNDER));
-    let doublings = f32x4_sub(rounded, floats!(ROUNDER));
+    let rounded = madd(x, floats!(std::f32::consts::LOG2_E), floats!(BIASED));
+    let doublings = f32x4_sub(rounded, floats!(BIASED));
     let rest = madd(doublings, floats!(-LN_2[1]), madd(doublings, floats!(-LN_2[0]), x));
     let series = polynomial!(rest; 1.0 / 720.0, 1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0, 1.0);
     f32x4_mul(series, i32x4_shl(rounded, 23))
