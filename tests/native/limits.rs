@@ -2,14 +2,16 @@
 //! [`Capabilities`] has, since Holdfast asks for no more of the others.
 
 use std::collections::HashMap;
+use std::hash::BuildHasher;
 use std::rc::Rc;
 use std::sync::{LazyLock, Mutex};
 
-use holdfast::backend::webgpu::{Launch, Lowered, Variant, lower};
+use holdfast::backend::webgpu::{Launch, Lowered, lower};
 use holdfast::base::Result;
 use holdfast::gpu::{Access, Capabilities};
 use holdfast::ops::{Memory, Program};
 use naga::valid::{ValidationFlags, Validator};
+use xxhash_rust::xxh64::xxh64;
 
 const MAX_STORAGE_BUFFERS: usize = 8;
 const MAX_WORKGROUPS: u32 = 65535;
@@ -44,12 +46,13 @@ struct Kernel {
     workgroup_bytes: u32,
 }
 
-/// The workgroup memory of the shaders that any test has validated, by their code without [`PLAIN_SIZES`].
-static VALIDATED: LazyLock<Mutex<HashMap<String, u32>>> = LazyLock::new(Mutex::default);
+/// The workgroup memory of the shaders that any test has validated, by a hash of their code without [`PLAIN_SIZES`].
+static VALIDATED: LazyLock<Mutex<HashMap<u64, u32>>> = LazyLock::new(Mutex::default);
 
 #[derive(Default)]
 pub struct Checker {
-    kernels: HashMap<Variant, Rc<Kernel>>,
+    /// By a hash of their variant. Comparing each launch's constants by name would take a fifth of the time.
+    kernels: HashMap<u64, Rc<Kernel>>,
 }
 
 impl Checker {
@@ -76,7 +79,8 @@ impl Checker {
     }
 
     fn kernel(&mut self, case: &str, launch: &Launch) -> Rc<Kernel> {
-        if let Some(known) = self.kernels.get(launch.variant()) {
+        let variant = self.kernels.hasher().hash_one(launch.variant());
+        if let Some(known) = self.kernels.get(&variant) {
             return known.clone();
         }
         let (shader, names) = launch.shader().unwrap_or_else(|error| panic!("{case}: {error}"));
@@ -86,13 +90,15 @@ impl Checker {
                 .and_then(|line| line.split_once(' '))
                 .is_some_and(|(name, _)| PLAIN_SIZES.contains(&name))
         };
-        let key: String = shader.code.lines().filter(|line| !is_plain_size(line)).collect();
+        let (constants, body) = shader.code.split_once("struct Params").unwrap();
+        let lines = constants.lines().filter(|line| !is_plain_size(line));
+        let key = lines.chain([body]).fold(0, |hash, text| xxh64(text.as_bytes(), hash));
         let known = VALIDATED.lock().unwrap().get(&key).copied();
         let workgroup_bytes = known.unwrap_or_else(|| validate(case, &shader.code));
         VALIDATED.lock().unwrap().insert(key, workgroup_bytes);
         let storage = names.into_iter().zip(shader.bindings.unwrap().into_iter().skip(1)).collect();
         let kernel = Rc::new(Kernel { storage, workgroup_bytes });
-        self.kernels.insert(launch.variant().clone(), kernel.clone());
+        self.kernels.insert(variant, kernel.clone());
         kernel
     }
 }
