@@ -39,7 +39,8 @@ export function addAnswer() {
   const text = make('div', { className: 'text' });
   const note = make('p', { className: 'note speed' });
   const sources = make('details', { className: 'note passages', open: true, hidden: true });
-  const message = addMessage('assistant', reasoning, text, sources, note);
+  // The transcript follows its end, so the passages come first: on a phone they would push the reply out of view.
+  const message = addMessage('assistant', sources, reasoning, text, note);
   // A screen reader waits for the whole reply.
   message.ariaBusy = 'true';
 

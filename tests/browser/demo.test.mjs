@@ -175,6 +175,18 @@ browserTest('a conversation', { mounts }, async (page, { url, t }) => {
     assert.deepEqual([passages.length, passages[0]], [3, `notes.txt${`${topics[1]}. `.repeat(7).trim()}`]);
   });
 
+  await t.test('on a phone, the last line of such a reply is in view, however long its passages are', async () => {
+    await page.setViewportSize({ width: 375, height: 667 });
+    const earlier = await page.locator('.assistant').count();
+    await send(page, 'And when does the bus go?');
+    await page.locator('.assistant').nth(earlier).waitFor();
+    const answer = await finished(page);
+    const reply = await answer.locator('.text').boundingBox();
+    const view = await page.locator('#transcript').boundingBox();
+    const [end, lineHeight] = [reply.y + reply.height - view.y, 22.5];
+    assert.ok(end >= lineHeight && end <= view.height, `the reply ends at ${end} of ${view.height}`);
+  });
+
   await t.test('a dropped picture is given back by a model that cannot see, and seen by one that can', async () => {
     await button(page, 'New chat').click();
     await drop(page, `${VISION}/wide.png`);
