@@ -54,8 +54,8 @@ export function intercept(type, method, before) {
 
 /**
  * Replaces every later kernel but the one named `kept` by an empty one, for tests that look at no result. The real ones
- * take seconds. Each dispatch then has one workgroup, since a software adapter visits even empty ones. Returns the
- * function that ends this.
+ * take seconds. Each dispatch then has one workgroup, since a software adapter visits even empty ones, but a grid past
+ * WebGPU's limit is left to be refused. Returns the function that ends this.
  */
 export function compileNothing(kept = '') {
   const { createShaderModule } = GPUDevice.prototype;
@@ -64,8 +64,8 @@ export function compileNothing(kept = '') {
     const code = kept && descriptor.label === kept ? descriptor.code : '@compute @workgroup_size(1) fn main() {}';
     return createShaderModule.call(this, { ...descriptor, code });
   };
-  GPUComputePassEncoder.prototype.dispatchWorkgroups = function () {
-    return dispatchWorkgroups.call(this, 1);
+  GPUComputePassEncoder.prototype.dispatchWorkgroups = function (...grid) {
+    return dispatchWorkgroups.apply(this, Math.max(...grid) > 65535 ? grid : [1]);
   };
   return () => {
     GPUDevice.prototype.createShaderModule = createShaderModule;
