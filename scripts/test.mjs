@@ -124,7 +124,7 @@ const STAGES = {
     cargo('clippy', '--locked', '--all-targets', '--', '--deny', 'warnings');
     cargo('clippy', '--locked', '--all-targets', '--target', tools.WASM_TARGET, '--', '--deny', 'warnings');
     const lint = ['clippy', '--locked', '--release', '--', '--deny', 'warnings'];
-    cargoIn(SANDBOXES, ...lint);
+    cargoIn(SANDBOXES, ...lint.toSpliced(1, 0, '--lib', '--examples'));
     cargoIn(CPU, ...lint);
     cargoIn(CPU, ...lint, '-Ctarget-feature=+relaxed-simd');
   },

@@ -16,6 +16,7 @@ const CPU_KERNELS = { workspace: CPU, folder: 'kernels', crate: 'holdfast-cpu' }
 const ENGINES = [
   { name: 'text', workspace: SANDBOXES, folder: 'text', crate: 'holdfast-text' },
   { name: 'grammar', workspace: SANDBOXES, folder: 'grammar', crate: 'holdfast-grammar' },
+  { name: 'xz', workspace: SANDBOXES, folder: 'xz', crate: 'holdfast-xz' },
   { name: 'cpu', ...CPU_KERNELS, features: '+atomics' },
   { name: 'cpu-relaxed', ...CPU_KERNELS, features: '+atomics,+relaxed-simd' },
 ];
@@ -48,8 +49,9 @@ function isStamped(file, stamp) {
   return fs.existsSync(file) && fs.readFileSync(file, 'utf8') === stamp;
 }
 
-/** Writes the wasm's embedded copy as modules that load on demand, each below the size at which Vite warns. */
-function writeEmbedded(folder, base64) {
+/** Writes a file's embedded copy beside it, as modules that load on demand, each below the size at which Vite warns. */
+function writeEmbedded(file) {
+  const [folder, base64] = [path.dirname(file), fs.readFileSync(file, 'base64')];
   const partLength = 480_000;
   const imports = [];
   for (let start = 0; start < base64.length; start += partLength) {
@@ -60,6 +62,16 @@ function writeEmbedded(folder, base64) {
   fs.writeFileSync(path.join(folder, 'embedded.js'), `export const importParts = () => [${imports.join(', ')}];\n`);
   const declaration = 'export function importParts(): Promise<{ default: string }>[];\n';
   fs.writeFileSync(path.join(folder, 'embedded.d.ts'), declaration);
+}
+
+/** Replaces a module by its xz file, and returns that file's path. */
+function compress(wasm, { fast = false } = {}) {
+  // cargo reads its configuration by the working folder, and that of `sandboxes/` would build for wasm.
+  const workspace = ['--manifest-path', 'sandboxes/Cargo.toml', '--target-dir', path.join(TARGET, 'sandboxes')];
+  const tool = ['--package', 'holdfast-xz', '--example', 'compress', '--release', '--locked', '--quiet'];
+  run('cargo', ['run', ...workspace, ...tool, '--', fast ? '0' : '6', wasm]);
+  fs.rmSync(wasm);
+  return `${wasm}.xz`;
 }
 
 /** Puts alike functions together, by their names, and drops the names. */
@@ -89,7 +101,7 @@ function generateBindings(dev) {
   else run(process.execPath, ['scripts/cut-models.mjs', main, runtime]);
   for (const wasm of [main, runtime]) {
     if (!dev) shrink(wasm, wasm);
-    writeEmbedded(path.dirname(wasm), gzipSync(fs.readFileSync(wasm), { level: dev ? 1 : 9 }).toString('base64'));
+    writeEmbedded(compress(wasm, { fast: dev }));
   }
   fs.writeFileSync(`${folder}.stamp`, stamp);
   return folder;
@@ -114,22 +126,20 @@ function generateEngine(engine) {
     (workspace === SANDBOXES ? shrink : fs.copyFileSync)(built, partial);
     fs.renameSync(partial, kept);
   }
-  const folder = path.join(DIST, 'generated', name);
-  fs.mkdirSync(folder);
-  fs.copyFileSync(kept, path.join(folder, `${name}.wasm`));
-  writeEmbedded(folder, gzipSync(fs.readFileSync(kept), { level: 9 }).toString('base64'));
+  const file = path.join(DIST, 'generated', name, `${name}.wasm`);
+  fs.cpSync(kept, file);
+  writeEmbedded(name === 'xz' ? file : compress(file));
 }
 
-/** Measures what a page downloads, and not the embedded copies that stand in for it. The scripts count as `runtime`. */
-function enforceSizeBudget() {
-  const files = filesUnder(DIST).filter((file) => /\.(js|wasm)$/.test(file) && !/embedded-\w+\.js$/.test(file));
-  const partOf = (file) =>
-    file.endsWith('.js') ? 'runtime' : path.basename(file, '.wasm').replace('holdfast_bg', 'main');
+/** Measures what a page downloads, and not the embedded copies that stand in for it. */
+function enforceSizeBudgets() {
+  const files = filesUnder(DIST).filter((file) => /\.(js|wasm|xz)$/.test(file) && !/embedded-\w+\.js$/.test(file));
+  const partOf = (file) => (file.endsWith('.js') ? 'scripts' : path.basename(file).split('.')[0]);
   const gzipped = (file) => gzipSync(fs.readFileSync(file), { level: 9 }).length;
-  for (const [part, budget] of Object.entries(PKG.maxGzippedBytes)) {
-    const bytes = files.filter((file) => partOf(file) === part).reduce((sum, file) => sum + gzipped(file), 0);
-    const report = `the package's ${part} is ${bytes} bytes gzipped, and its budget in pkg.json is ${budget}`;
-    if (bytes > budget) throw new Error(report);
+  for (const [use, { parts, maxGzippedBytes }] of Object.entries(PKG.downloads)) {
+    const bytes = files.filter((file) => parts.includes(partOf(file))).reduce((sum, file) => sum + gzipped(file), 0);
+    const report = `the download for ${use} is ${bytes} bytes gzipped, and pkg.json allows ${maxGzippedBytes}`;
+    if (bytes > maxGzippedBytes) throw new Error(report);
     log(report);
   }
 }
@@ -159,6 +169,6 @@ export function build({ dev = false } = {}) {
   fs.writeFileSync(path.join(DIST, 'generated/embedded-worker.d.ts'), declaration);
   runNode('typescript/bin/tsc', []);
   run(process.execPath, ['scripts/bundle.mjs']);
-  if (!dev) enforceSizeBudget();
+  if (!dev) enforceSizeBudgets();
   fs.writeFileSync(STAMP, stamp);
 }

@@ -4,8 +4,9 @@ import { HoldfastError, type HoldfastErrorCode } from './errors.js';
 import { type Bindings, makeGlue } from './generated/glue.js';
 import { openPath } from './models/disk.js';
 import { loadSandbox } from './models/sandbox.js';
+import { PAGE_BYTES } from './sandbox.js';
 import { TrapGuard } from './trap-guard.js';
-import { PAGE_BYTES, compileWasm, startFailure } from './wasm-file.js';
+import { compileWasm, startFailure } from './wasm-file.js';
 
 /** `runtime` is the `main` module without the code that only models run. */
 export type MainModule = 'main' | 'runtime';

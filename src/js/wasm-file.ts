@@ -1,9 +1,11 @@
 // Compiles the package's wasm modules, wherever a bundler has left them.
 
 import { HoldfastError } from './errors.js';
+import { Sandbox } from './sandbox.js';
 import { WASM_SOURCES, type WasmName, type WasmSource } from './wasm-sources.js';
 
-export const PAGE_BYTES = 1 << 16;
+/** Room for the decoder's dictionary and for the largest module, a dev build's. */
+const DECODER_BYTES = 128 << 20;
 
 const compiled = new Map<WasmName, Promise<WebAssembly.Module>>();
 
@@ -17,20 +19,23 @@ export function startFailure(what: string, cause: unknown): HoldfastError {
 export function compileWasm(name: WasmName): Promise<WebAssembly.Module> {
   let module = compiled.get(name);
   if (!module) {
-    compiled.set(name, (module = compileFileOrCopy(WASM_SOURCES[name])));
+    compiled.set(name, (module = compileFileOrCopy(name)));
     module.catch(() => compiled.delete(name));
   }
   return module;
 }
 
-async function compileFileOrCopy(source: WasmSource): Promise<WebAssembly.Module> {
+async function compileFileOrCopy(name: WasmName): Promise<WebAssembly.Module> {
+  const source = WASM_SOURCES[name];
+  // Every other module is an xz file. It and the decoder are fetched side by side.
+  const decoder = name === 'xz' ? undefined : compileWasm('xz');
   let fileError: unknown;
   try {
     const url = source.locate();
     const response = await fetch(url);
     if (!response.ok) throw new Error(`${url.href} answered ${response.status}`);
     // This also fails where a single-page app's server answers a missing file with its index page.
-    return await compile(response.body);
+    return await compile(response.body, await decoder);
   } catch (error) {
     fileError = error;
   }
@@ -38,21 +43,31 @@ async function compileFileOrCopy(source: WasmSource): Promise<WebAssembly.Module
     const message = `could not load Holdfast's wasm: ${String(fileError)}; nor its embedded copy: ${String(cause)}`;
     throw new HoldfastError('network', message, { cause });
   });
-  return compile(copy).catch((cause: unknown) => {
-    throw new HoldfastError('internal', `could not start Holdfast's wasm: ${String(cause)}`, { cause });
+  return compile(copy, await decoder).catch((cause: unknown) => {
+    throw startFailure("Holdfast's wasm", cause);
   });
 }
 
-/** Streaming compilation insists on this type, which not every server gives. */
-function compile(body: ReadableStream | null): Promise<WebAssembly.Module> {
-  return WebAssembly.compileStreaming(new Response(body, { headers: { 'content-type': 'application/wasm' } }));
+async function compile(file: ReadableStream | null, decoder?: WebAssembly.Module): Promise<WebAssembly.Module> {
+  const wasm = decoder ? file?.pipeThrough(decompression(decoder)) : file;
+  // Streaming compilation insists on this type, which not every server gives.
+  return WebAssembly.compileStreaming(new Response(wasm, { headers: { 'content-type': 'application/wasm' } }));
+}
+
+/** `sandboxes/xz` is the other side. */
+function decompression(decoder: WebAssembly.Module): TransformStream<Uint8Array, Uint8Array> {
+  const sandbox = new Sandbox(decoder, DECODER_BYTES);
+  return new TransformStream({
+    transform: (piece, output) => output.enqueue(sandbox.call('feed', piece).slice()),
+    flush: (output) => output.enqueue(sandbox.call('finish', new Uint8Array()).slice()),
+  });
 }
 
 /** The same bytes as modules: for Node, which fetches no files, and for bundlers that leave assets behind. */
 async function importEmbedded(source: WasmSource): Promise<ReadableStream> {
   const parts = await Promise.all(source.importParts());
   const text = atob(parts.map((part) => part.default).join(''));
-  const gzip = new Uint8Array(text.length);
-  for (let index = 0; index < text.length; index++) gzip[index] = text.charCodeAt(index);
-  return new Blob([gzip]).stream().pipeThrough(new DecompressionStream('gzip'));
+  const file = new Uint8Array(text.length);
+  for (let index = 0; index < text.length; index++) file[index] = text.charCodeAt(index);
+  return new Blob([file]).stream();
 }

@@ -48,7 +48,7 @@ for (const { name: build, relaxed, isolated } of builds) {
   browserTest(`the tiny models agree, with ${build}`, { isolated }, async (page, { t }) => {
     if (!relaxed) await page.evaluate(() => void (WebAssembly.validate = () => false));
     const fetched = new Set();
-    page.on('request', (request) => fetched.add(/cpu[-\w]*\.wasm$/.exec(request.url())?.[0]));
+    page.on('request', (request) => fetched.add(/cpu[-\w]*\.wasm/.exec(request.url())?.[0]));
 
     // Inputs that are rounded to bytes have a test of their own, below. Those of 16 bits meet the usual tolerance.
     const exact = languageCases().filter(([, from]) => !relaxed || !PACKED.includes(path.basename(from)));

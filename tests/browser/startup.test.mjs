@@ -10,6 +10,9 @@ import { PACKAGE, TINY_LLAMA, browserTest, openBlank, sendFile } from '../suppor
 const DIST = path.join(PACKAGE, 'dist');
 const start = async (module) => void (await (await import(module)).startWasm());
 const MODULE = '/holdfast/wasm.js';
+const [MAIN, DECODER] = ['generated/holdfast_bg.wasm.xz', 'generated/xz/xz.wasm'];
+const read = (name) => fs.readFileSync(path.join(DIST, name));
+const gzippedBytes = (names) => names.reduce((sum, name) => sum + gzipSync(read(name)).length, 0);
 
 /** Serves the package, but lets `intercept(name, response)` answer first. Returns the names asked for. */
 function watchPackage(mounts, intercept = (_name, _response) => false) {
@@ -23,11 +26,11 @@ function watchPackage(mounts, intercept = (_name, _response) => false) {
 
 browserTest('importing fetches no wasm, and starting twice fetches it once', async (page, { url, mounts }) => {
   const names = watchPackage(mounts);
-  const fetched = () => names.filter((name) => /\.wasm$|embedded-/.test(name));
+  const fetched = () => names.filter((name) => /\.wasm|embedded-/.test(name));
   await openBlank(page, url);
   assert.deepEqual(fetched(), []);
   await Promise.all([page.evaluate(start, MODULE), page.evaluate(start, MODULE)]);
-  assert.deepEqual(fetched(), ['generated/holdfast_bg.wasm']);
+  assert.deepEqual(fetched().sort(), [MAIN, DECODER]);
 });
 
 browserTest('the object runtime takes at most 0.6 MB, and its objects outlive the upgrade', async (page, context) => {
@@ -41,7 +44,7 @@ browserTest('the object runtime takes at most 0.6 MB, and its objects outlive th
     const onGpu = runtime.ops.relu(runtime.empty(2, 'float32', runtime.webgpu()).copyFrom([-1, 3]));
     globalThis.held = { runtime, host, onGpu };
   });
-  const bytes = names.reduce((sum, name) => sum + gzipSync(fs.readFileSync(path.join(DIST, name))).length, 0);
+  const bytes = gzippedBytes(names);
   assert.ok(bytes <= 600_000, `${bytes} bytes`);
 
   const found = await page.evaluate(async (source) => {
@@ -58,24 +61,81 @@ browserTest('the object runtime takes at most 0.6 MB, and its objects outlive th
     return [await reading, host.toArray().at(-1), runtime.getGlobalFunc('twice')(4)];
   }, TINY_LLAMA);
   assert.deepEqual(found, [['0,3'], 7, 8]);
-  const modules = names.filter((name) => name.endsWith('.wasm'));
-  const parts = ['holdfast_bg.wasm', 'runtime/runtime.wasm', 'text/text.wasm'];
-  assert.deepEqual(modules.sort(), parts.map((part) => `generated/${part}`));
+  const modules = names.filter((name) => name.includes('.wasm')).sort();
+  assert.deepEqual(modules, [MAIN, 'generated/runtime/runtime.wasm.xz', 'generated/text/text.wasm.xz', DECODER]);
 });
 
+for (const worker of [false, true]) {
+  browserTest(`a chat ${worker ? 'in a worker' : 'in the page'} takes at most 1.5 MB`, async (page, context) => {
+    const names = watchPackage(context.mounts);
+    await openBlank(page, context.url);
+    await page.evaluate(
+      async ([source, worker]) => {
+        const model = await holdfast.loadLanguageModel(source, { worker });
+        await model.chat.completions.create({ messages: [{ role: 'user', content: 'Hello' }], max_tokens: 1 });
+        model.dispose();
+      },
+      [TINY_LLAMA, worker],
+    );
+    assert.ok(names.includes(MAIN), names.join());
+    assert.ok(gzippedBytes(names) <= 1_500_000, `${gzippedBytes(names)} bytes`);
+  });
+}
+
 browserTest('a failed download is a network error, and the next call works', async (page, { mounts }) => {
-  watchPackage(mounts, (name, response) => /\.wasm$|embedded-/.test(name) && response.writeHead(503).end());
+  watchPackage(mounts, (name, response) => /\.wasm|embedded-/.test(name) && response.writeHead(503).end());
   const error = await page.evaluate((module) => failure(async () => (await import(module)).startWasm()), MODULE);
   assert.deepEqual([error.typed, error.code], [true, 'network']);
-  assert.match(error.message, /holdfast_bg\.wasm answered 503/);
+  assert.match(error.message, /holdfast_bg\.wasm\.xz answered 503/);
   watchPackage(mounts);
   await page.evaluate(start, MODULE);
 });
 
-browserTest('the embedded copy stands in when a server answers with its index page', async (page, { mounts }) => {
-  const names = watchPackage(mounts, (name, response) => name.endsWith('.wasm') && response.end('<!doctype html>'));
+const FAULTS = {
+  'is an index page': () => '<!doctype html>',
+  'is empty': () => '',
+  // The wasm is whole by then, so only the decoder can tell.
+  'lacks its last byte': (file) => file.subarray(0, -1),
+  'has a wrong bit': (file) => file.with(300_000, file[300_000] ^ 1),
+};
+for (const [fault, damage] of Object.entries(FAULTS)) {
+  browserTest(`the embedded copy stands in when the file ${fault}`, async (page, { mounts }) => {
+    const names = watchPackage(mounts, (name, response) => name === MAIN && response.end(damage(read(name))));
+    await page.evaluate(start, MODULE);
+    assert.ok(names.includes('generated/embedded-0.js'));
+  });
+}
+
+browserTest('the decoder has an embedded copy, and without both the error names it', async (page, { url, mounts }) => {
+  watchPackage(mounts, (name, response) => /xz\/(xz|embedded-)/.test(name) && response.writeHead(503).end());
+  const error = await page.evaluate((module) => failure(async () => (await import(module)).startWasm()), MODULE);
+  assert.deepEqual([error.typed, error.code], [true, 'network']);
+  assert.match(error.message, /xz\.wasm answered 503/);
+
+  const names = watchPackage(mounts, (name, response) => name === DECODER && response.writeHead(404).end());
+  await openBlank(page, url);
   await page.evaluate(start, MODULE);
-  assert.ok(names.includes('generated/embedded-0.js'));
+  assert.deepEqual(names.filter((name) => name.includes('embedded-')), ['generated/xz/embedded-0.js']);
+});
+
+browserTest('a file may arrive in pieces of any length', async (page, { mounts }) => {
+  const names = watchPackage(mounts);
+  await page.evaluate(() => {
+    const fetchWhole = fetch;
+    globalThis.fetch = async (url) => {
+      const file = new Uint8Array(await (await fetchWhole(url)).arrayBuffer());
+      const pieces = [];
+      // The header and the footer come byte by byte.
+      for (let [at, seed] = [0, 1]; at < file.length; at += pieces.at(-1).length) {
+        seed = (seed * 48271) % 2147483647;
+        const length = at < 64 ? 1 : Math.max(1, Math.min(seed % 2 ** (seed % 18), file.length - 64 - at));
+        pieces.push(file.slice(at, at + length));
+      }
+      return new Response(new ReadableStream({ pull: (to) => (pieces[0] ? to.enqueue(pieces.shift()) : to.close()) }));
+    };
+  });
+  await page.evaluate(start, MODULE);
+  assert.deepEqual(names.filter((name) => /\.wasm|embedded-/.test(name)).sort(), [MAIN, DECODER]);
 });
 
 browserTest('the wasm starts in a worker', async (page, { url }) => {

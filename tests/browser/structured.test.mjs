@@ -245,7 +245,7 @@ browserTest('the grammar engine is fetched on first use, again after a failure, 
   // The request without a schema does not wait for the engine. Either of the others may end first.
   assert.deepEqual([order[0], order.slice(1).sort()], [1, [0, 2]]);
   // A part of the embedded copy may still arrive from the attempt that failed.
-  assert.deepEqual(fetched.filter((name) => name.endsWith('.wasm')), ['generated/grammar/grammar.wasm']);
+  assert.deepEqual(fetched.filter((name) => name.endsWith('.xz')), ['generated/grammar/grammar.wasm.xz']);
 });
 
 browserTest('the grammar engine', async (page, { t }) => {

@@ -61,7 +61,7 @@ browserTest('it chats under a strict policy, with no wasm or GPU in the page', a
   await assertAgrees(page, TINY_LLAMA, [CHAT], { options: { worker: true } });
   const fetched = await page.evaluate(() => performance.getEntriesByType('resource').map(({ name }) => name));
   assert.deepEqual(
-    fetched.filter((name) => /\.wasm$|embedded-/.test(name)),
+    fetched.filter((name) => /\.wasm|embedded-/.test(name)),
     [],
   );
   assert.equal(await page.evaluate(() => crossOriginIsolated), false);
@@ -265,7 +265,7 @@ for (const [name, die] of Object.entries(DEATHS)) {
 workerTest('a worker that cannot start, or find its wasm, is a network error', async (page, { mounts }) => {
   for (const [missing, subject] of [
     [/worker\.js$/, /could not start Holdfast's worker/],
-    [/\.wasm$|embedded-\d/, /could not load Holdfast's wasm/],
+    [/\.wasm|embedded-\d/, /could not load Holdfast's wasm/],
   ]) {
     servePackage(mounts, { missing });
     const { typed, code, message } = await page.evaluate(() => failure(load));

@@ -1,6 +1,7 @@
 // An instance of the CPU's wasm module, with its memory, its helpers and its queue. `src/cpu` calls this class.
 
-import { PAGE_BYTES, compileWasm, startFailure } from '../wasm-file.js';
+import { PAGE_BYTES } from '../sandbox.js';
+import { compileWasm, startFailure } from '../wasm-file.js';
 import { WorkQueue } from './queue.js';
 import { type Helper, availableThreads, instantiate, startHelper } from './threads.js';
 

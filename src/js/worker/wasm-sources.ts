@@ -38,4 +38,5 @@ export const WASM_SOURCES: Record<WasmName, WasmSource> = {
   grammar: source('grammar'),
   cpu: source('cpu'),
   'cpu-relaxed': source('cpu-relaxed'),
+  xz: source('xz'),
 };
