@@ -18,6 +18,8 @@ const PATIENT = { timeout: 900_000 };
 function start(page, slow) {
   return page.evaluate(async (slow) => {
     const { offerIntegerDots, useTier } = await import('/support/adapter.js');
+    // Subgroup matrices would take the larger matmuls.
+    useTier('shipping');
     Object.assign(globalThis, { devices: useTier('hardware'), kernels: offerIntegerDots(slow) });
   }, slow);
 }

@@ -167,6 +167,8 @@ browserTest('what is computed once, and what a failure leaves', async (page, { t
       const text = (text) => ({ type: 'text', text });
       const chat = (...content) => [{ role: 'user', content }];
       const tools = [{ type: 'function', function: { name: 'tide', parameters: { type: 'object' } } }];
+      // With the picture cached, neither of the two has a chunk so long that subgroup matrices would round it.
+      await ask(chat(picture, text('Look.')));
       return Promise.all([
         ask(chat(picture, text('<im'), text('age>'))),
         ask(chat(picture, text('<image>'))),
