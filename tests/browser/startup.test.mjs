@@ -112,7 +112,7 @@ browserTest('the decoder has an embedded copy, and without both the error names 
   assert.deepEqual([error.typed, error.code], [true, 'network']);
   assert.match(error.message, /xz\.wasm answered 503/);
 
-  const names = watchPackage(mounts, (name, response) => name === DECODER && response.writeHead(404).end());
+  const names = watchPackage(mounts, (name, response) => name === DECODER && response.end('<!doctype html>'));
   await openBlank(page, url);
   await page.evaluate(start, MODULE);
   assert.deepEqual(names.filter((name) => name.includes('embedded-')), ['generated/xz/embedded-0.js']);
@@ -120,15 +120,14 @@ browserTest('the decoder has an embedded copy, and without both the error names 
 
 browserTest('a file may arrive in pieces of any length', async (page, { mounts }) => {
   const names = watchPackage(mounts);
-  await page.evaluate(() => {
-    const fetchWhole = fetch;
+  await page.evaluate(async () => {
+    const [fetchWhole, random] = [fetch, (await import('/support/runtime.mjs')).seeded(1)];
     globalThis.fetch = async (url) => {
       const file = new Uint8Array(await (await fetchWhole(url)).arrayBuffer());
       const pieces = [];
       // The header and the footer come byte by byte.
-      for (let [at, seed] = [0, 1]; at < file.length; at += pieces.at(-1).length) {
-        seed = (seed * 48271) % 2147483647;
-        const length = at < 64 ? 1 : Math.max(1, Math.min(seed % 2 ** (seed % 18), file.length - 64 - at));
+      for (let at = 0; at < file.length; at += pieces.at(-1).length) {
+        const length = at < 64 ? 1 : Math.max(1, Math.min(Math.floor(2 ** (17 * random())), file.length - 64 - at));
         pieces.push(file.slice(at, at + length));
       }
       return new Response(new ReadableStream({ pull: (to) => (pieces[0] ? to.enqueue(pieces.shift()) : to.close()) }));
