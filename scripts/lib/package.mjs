@@ -114,7 +114,9 @@ function generateBindings(dev) {
 function generateEngine(engine) {
   const { name, workspace, crate, features } = engine;
   const hash = digest([PKG.tools.rust, PKG.wasmOpt, features].join(), engineSources(engine));
-  const kept = path.join(CACHE, path.basename(workspace), `${name}-${hash}.wasm`);
+  const isDecoder = name === 'xz';
+  const extension = isDecoder ? 'wasm' : 'wasm.xz';
+  const kept = path.join(CACHE, path.basename(workspace), `${name}-${hash}.${extension}`);
   if (!fs.existsSync(kept)) {
     const target = path.join(TARGET, path.basename(workspace));
     const flags = ['--package', crate, '--release', '--locked', '--target-dir', target];
@@ -124,11 +126,11 @@ function generateEngine(engine) {
     const partial = `${kept}.${process.pid}`;
     const built = path.join(target, WASM_TARGET, `release/${crate.replace('-', '_')}.wasm`);
     (workspace === SANDBOXES ? shrink : fs.copyFileSync)(built, partial);
-    fs.renameSync(partial, kept);
+    fs.renameSync(isDecoder ? partial : compress(partial), kept);
   }
-  const file = path.join(DIST, 'generated', name, `${name}.wasm`);
+  const file = path.join(DIST, 'generated', name, `${name}.${extension}`);
   fs.cpSync(kept, file);
-  writeEmbedded(name === 'xz' ? file : compress(file));
+  writeEmbedded(file);
 }
 
 /** Measures what a page downloads, and not the embedded copies that stand in for it. */
