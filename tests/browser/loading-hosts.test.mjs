@@ -14,6 +14,7 @@ import { assertRefused, hubTest, loadIn } from '../support/loading.mjs';
 
 const UNCACHED = { cache: false };
 const medium = () => generatedLlama({ layers: 4 });
+const large = () => generatedLlama({ layers: 24 });
 const list = (page) => page.evaluate(() => holdfast.listCachedModels());
 const takeWarnings = (page) => page.evaluate(() => warnings.splice(0));
 
@@ -152,6 +153,35 @@ hubTest("a browser that writes a view's whole buffer stores only each piece's by
     return files.reduce((sum, { size }) => sum + size, 0);
   });
   assert.ok(stored < Object.values(hub.files).reduce((sum, { size }) => sum + size, 2000), `${stored} bytes`);
+});
+
+hubTest('the cache writes and reads every piece while garbage is being collected', large, async (page, hub) => {
+  const expected = await loadIn(page, MODEL, UNCACHED);
+  await page.evaluate(() => {
+    const collect = () => {
+      globalThis.gc();
+      setTimeout(collect);
+    };
+    collect();
+    globalThis.Blob = class extends Blob {
+      constructor(parts, options) {
+        const prelude = options?.type === 'text/javascript' ? `const collect = ${collect}; collect();` : '';
+        super([prelude, ...parts], options);
+      }
+    };
+    const transfers = (globalThis.transfers = []);
+    const { postMessage } = Worker.prototype;
+    Worker.prototype.postMessage = function (request, ...rest) {
+      const index = transfers.push('unanswered') - 1;
+      const onAnswer = ({ data }) => (transfers[index] = data.done ? (request.write ? 'written' : 'read') : 'failed');
+      this.addEventListener('message', onAnswer, { once: true });
+      postMessage.call(this, request, ...rest);
+    };
+  });
+  const takeOutcomes = () => page.evaluate(() => [...new Set(globalThis.transfers.splice(0))]);
+  assert.deepEqual([await loadIn(page), await takeOutcomes(), await takeWarnings(page)], [expected, ['written'], []]);
+  hub.reset();
+  assert.deepEqual([await loadIn(page), await takeOutcomes(), hub.requests], [expected, ['read'], []]);
 });
 
 for (const withEvent of [true, false]) {

@@ -37,7 +37,7 @@ for (const layers of [32, 320]) {
       const peak = await peakBytes(page, page.evaluate(async (model) => void (await load(model)), MODEL));
       t.diagnostic(`${state}: ${Math.round(peak / 1e6)} MB, ${Math.round(performance.now() - start)} ms`);
       assert.ok(peak < MAX_BYTES, `${state}: ${peak} bytes`);
-      // A warning says why a load left the model uncached, as after a write that the disk held up for minutes.
+      // A warning says why a load left the model uncached.
       assert.deepEqual(await page.evaluate(() => globalThis.warnings), []);
       assert.equal(hub.requests.length === 0, state === 'cached');
     }

@@ -2,7 +2,7 @@
 import assert from 'node:assert/strict';
 import path from 'node:path';
 import { after, test } from 'node:test';
-import { launchChromium } from '../../scripts/lib/chromium.mjs';
+import { chromiumFlags, launchChromium } from '../../scripts/lib/chromium.mjs';
 import { MODELS, ROOT } from '../../scripts/lib/project.mjs';
 import { ISOLATION, sendBlankPage, serve } from '../../scripts/lib/server.mjs';
 import { hideIntegerDots } from './adapter.js';
@@ -48,7 +48,8 @@ function reportGpuErrors(prefix) {
 
 /** Opens a page whose uncaught errors, wasm panics and uncaptured WebGPU errors go into `problems`. */
 async function watchedPage(problems) {
-  browser ??= launchChromium();
+  // `gc()` lets a test collect garbage in a worker, which the page's DevTools session does not reach.
+  browser ??= launchChromium([...chromiumFlags(), '--js-flags=--expose-gc']);
   const page = await (await browser).context.newPage();
   page.setDefaultTimeout(120_000);
   page.on('pageerror', (error) => problems.push(`page error: ${error.stack ?? error}`));

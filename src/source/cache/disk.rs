@@ -20,8 +20,8 @@ use crate::base::package::EndOnTrap;
 const WORKER_BYTES: u32 = 1 << 20;
 /// Bytes are summed through a window of wasm memory that stays in the processor's cache.
 const WINDOW_BYTES: u32 = 128 << 10;
-/// No event tells of a worker that the browser ends. One that is silent for this long counts as dead. A living
-/// one can be silent for tens of seconds, while a busy disk catches up with gigabytes of earlier writes.
+/// No event tells of a worker that the browser ends. One that is silent for this long counts as dead. The wait
+/// is long because a slow disk is silent too, and a worker's death leaves the model uncached.
 const SILENCE_MS: f64 = 120_000.0;
 /// More are never in use at once. A page that reads without workers gets a new buffer with each piece.
 const MAX_SPARE_BUFFERS: usize = 8;
