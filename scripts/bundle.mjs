@@ -33,7 +33,11 @@ async function bundleWorker() {
   ];
 }
 
-/** Not minified: stack traces stay readable, and an app's bundler finds the addresses of the assets. */
+/**
+ * Names and lines stay, so that stack traces are readable and an app's bundler finds the addresses of the assets.
+ * Comments go, as they are a sixth of the gzipped size and the declarations have them. esbuild drops them only with
+ * the white space, so a second pass lays the code out again.
+ */
 async function bundlePage() {
   /** @type {esbuild.Plugin} */
   const keepEmbedded = {
@@ -52,8 +56,10 @@ async function bundlePage() {
     outdir: DIST,
     allowOverwrite: true,
     splitting: true,
+    minifyWhitespace: true,
   });
-  return outputFiles;
+  const layOut = async (text) => (await esbuild.transform(text, { target: COMMON.target })).code;
+  return Promise.all(outputFiles.map(async ({ path, text }) => ({ path, text: await layOut(text) })));
 }
 
 const scripts = [...(await bundleWorker()), ...(await bundlePage())];

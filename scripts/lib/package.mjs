@@ -51,7 +51,9 @@ function isStamped(file, stamp) {
 
 /** Writes a file's embedded copy beside it, as modules that load on demand, each below the size at which Vite warns. */
 function writeEmbedded(file) {
-  const [folder, base64] = [path.dirname(file), fs.readFileSync(file, 'base64')];
+  // A server's gzip does badly on base64, so the one module that is no xz file is compressed first.
+  const bytes = file.endsWith('.xz') ? fs.readFileSync(file) : gzipSync(fs.readFileSync(file), { level: 9 });
+  const [folder, base64] = [path.dirname(file), bytes.toString('base64')];
   const partLength = 480_000;
   const imports = [];
   for (let start = 0; start < base64.length; start += partLength) {

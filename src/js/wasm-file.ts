@@ -43,7 +43,9 @@ async function compileFileOrCopy(name: WasmName): Promise<WebAssembly.Module> {
     const message = `could not load Holdfast's wasm: ${String(fileError)}; nor its embedded copy: ${String(cause)}`;
     throw new HoldfastError('network', message, { cause });
   });
-  return compile(copy, await decoder).catch((cause: unknown) => {
+  // The decoder's own copy is gzipped.
+  const file = decoder ? copy : copy.pipeThrough(new DecompressionStream('gzip'));
+  return compile(file, await decoder).catch((cause: unknown) => {
     throw startFailure("Holdfast's wasm", cause);
   });
 }
@@ -63,7 +65,7 @@ function decompression(decoder: WebAssembly.Module): TransformStream<Uint8Array,
   });
 }
 
-/** The same bytes as modules: for Node, which fetches no files, and for bundlers that leave assets behind. */
+/** A file's copy in modules: for Node, which fetches no files, and for bundlers that leave assets behind. */
 async function importEmbedded(source: WasmSource): Promise<ReadableStream> {
   const parts = await Promise.all(source.importParts());
   const text = atob(parts.map((part) => part.default).join(''));

@@ -65,21 +65,34 @@ browserTest('the object runtime takes at most 0.6 MB, and its objects outlive th
   assert.deepEqual(modules, [MAIN, 'generated/runtime/runtime.wasm.xz', 'generated/text/text.wasm.xz', DECODER]);
 });
 
-for (const worker of [false, true]) {
-  browserTest(`a chat ${worker ? 'in a worker' : 'in the page'} takes at most 1.5 MB`, async (page, context) => {
-    const names = watchPackage(context.mounts);
-    await openBlank(page, context.url);
-    await page.evaluate(
-      async ([source, worker]) => {
-        const model = await holdfast.loadLanguageModel(source, { worker });
-        await model.chat.completions.create({ messages: [{ role: 'user', content: 'Hello' }], max_tokens: 1 });
-        model.dispose();
-      },
-      [TINY_LLAMA, worker],
-    );
-    assert.ok(names.includes(MAIN), names.join());
-    assert.ok(gzippedBytes(names) <= 1_500_000, `${gzippedBytes(names)} bytes`);
-  });
+const CHATS = {
+  'in the page': {},
+  'in a worker': { worker: true },
+  'on the CPU': { backend: 'cpu' },
+  'on the CPU in a worker': { backend: 'cpu', worker: true },
+};
+for (const [where, options] of Object.entries(CHATS)) {
+  for (const embedded of [false, true]) {
+    const title = `a chat ${where} takes at most 1.5 MB of ${embedded ? 'embedded copies' : 'files'}`;
+    browserTest(title, { isolated: true }, async (page, { url, mounts, t }) => {
+      const isLeftBehind = (name) => embedded && /\.wasm|generated\/worker\.js/.test(name);
+      const names = watchPackage(mounts, (name, response) => isLeftBehind(name) && response.writeHead(404).end());
+      await openBlank(page, url);
+      await page.evaluate(
+        async ([source, options]) => {
+          const model = await holdfast.loadLanguageModel(source, options);
+          await model.chat.completions.create({ messages: [{ role: 'user', content: 'Hello' }], max_tokens: 1 });
+          model.dispose();
+        },
+        [TINY_LLAMA, options],
+      );
+      const sent = names.filter((name) => !isLeftBehind(name));
+      assert.ok(sent.includes(embedded ? 'generated/embedded-0.js' : MAIN), sent.join());
+      const bytes = gzippedBytes(sent);
+      t.diagnostic(`${bytes} bytes`);
+      assert.ok(bytes <= 1_500_000, `${bytes} bytes`);
+    });
+  }
 }
 
 browserTest('a failed download is a network error, and the next call works', async (page, { mounts }) => {

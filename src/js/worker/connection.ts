@@ -13,7 +13,7 @@ interface PendingCall {
 }
 
 /** Ends the worker of a model that the app dropped without disposing it. */
-const abandoned = /* @__PURE__ */ new FinalizationRegistry<WorkerConnection>((connection) => connection.endWhenIdle());
+const abandoned = new FinalizationRegistry<WorkerConnection>((connection) => connection.endWhenIdle());
 
 export class WorkerConnection {
   readonly #worker: Worker;
