@@ -2,7 +2,7 @@
 // straight to the operating system; a page's bytes pass through the browser's own process first.
 
 // Chromium holds a file handle only weakly while `createSyncAccessHandle` checks the page's right to storage. If the
-// handle is collected then, the call never ends. A local variable would not keep it, since nothing reads it afterwards.
+// handle is collected then, the call never ends. It is kept here because an engine may drop a local after its last use.
 let file;
 
 self.onmessage = async ({ data: { path, name, bytes, write } }) => {
