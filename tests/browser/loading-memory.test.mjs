@@ -78,12 +78,34 @@ hubTest('a page that is slower than the network reads one long response at a tim
   assert.ok(hub.mostOpen <= 1 && hub.open <= 1, `${hub.open} responses are open`);
 });
 
-hubTest('a network that is slower than the page gets two long requests at a time', longModel, async (page, hub) => {
+/** Makes the hub wait for the page after each write. At any fixed rate, a busy machine can make the page the slower. */
+async function keepBehindPage(hub, page) {
+  await page.evaluate(() => {
+    const { read } = ReadableStreamBYOBReader.prototype;
+    globalThis.bytesRead = 0;
+    ReadableStreamBYOBReader.prototype.read = async function (view) {
+      const result = await read.call(this, view);
+      globalThis.bytesRead += result.value?.length ?? 0;
+      return result;
+    };
+  });
+  const hasRead = (bytes) => page.evaluate((bytes) => globalThis.bytesRead >= bytes, bytes);
   hub.intercept = (_, response) => {
     const write = response.write.bind(response);
-    response.write = (bytes, done) => write(bytes, () => setTimeout(done, 40));
+    response.write = (bytes, done) => {
+      const { sent } = hub;
+      // The last wait fails when the test closes the page.
+      return write(bytes, () => until(() => hasRead(sent), 'the page').then(done, () => {}));
+    };
   };
+}
+
+hubTest('a network that is slower than the page gets two long requests at a time', longModel, async (page, hub) => {
+  await keepBehindPage(hub, page);
+  // The first response stays open, so a second one can only be beside it.
+  hub.limit = { bytes: 15e6, then() {} };
   await startLongLoad(page, 0);
-  await until(() => hub.sent > 15e6, 'a third of the first response');
+  await until(() => hub.sent >= hub.limit.bytes, 'a third of the first response');
+  await until(() => hub.open >= 2, 'a second response');
   assert.equal(hub.open, 2);
 });
