@@ -24,6 +24,8 @@ const NVIDIA = [
   '--enable-features=Vulkan',
   '--use-angle=vulkan',
   '--disable-vulkan-surface',
+  // Otherwise, on a host with no display, the browser's first request for an adapter gets none.
+  '--disable-gpu-compositing',
   '--enable-dawn-features=vulkan_enable_f16_on_nvidia',
 ];
 
