@@ -162,6 +162,8 @@ browserTest('requests for embeddings', async (page, { t, mounts }) => {
   });
 
   await t.test('a request goes on after the device is lost between its batches', async () => {
+    // More batches than are in flight at once. A fast GPU could finish all of those before the first is read.
+    const cases = Array(4).fill(MANY).flat();
     const { response, devices } = await page.evaluate(async (texts) => {
       let reads = 0;
       const { intercept } = await import('/support/adapter.js');
@@ -169,8 +171,8 @@ browserTest('requests for embeddings', async (page, { t, mounts }) => {
         if (++reads === 1) queueMicrotask(() => globalThis.devices[0].destroy());
       });
       return { response: await embed(texts).finally(stop), devices: globalThis.devices.length };
-    }, textsOf(MANY));
-    assertEmbeds(response, MANY);
+    }, textsOf(cases));
+    assertEmbeds(response, cases);
     assert.equal(devices, 2);
   });
 
