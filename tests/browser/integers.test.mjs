@@ -11,7 +11,7 @@ const PACKED = '/fixtures/gguf/mixed.gguf';
 const CASES = readJson(path.join(FIXTURES, 'gguf/expected.json'))['mixed.gguf'];
 const ROUNDING = readJson(path.join(FIXTURES, 'gguf/rounding.json'));
 
-/** The probe grows until it outlasts an empty one, which on a busy software adapter can take minutes. */
+/** A busy software adapter can take minutes to compile the kernels of real GPUs, here for two devices. */
 const PATIENT = { timeout: 900_000 };
 
 /** Gives the page the names of its `kernels` and its `devices`, which claim to be hardware. */
@@ -36,7 +36,7 @@ browserTest('where integers are faster they are used, also after a device loss',
   const used = await takeKernels(page);
   assert.ok(
     ['probe', 'matvec_integer', 'matmul_integer'].every((name) => used.includes(name)),
-    `${used}`,
+    `expected integer kernels, found ${used}`,
   );
   t.diagnostic(`mean difference: ${await assertNear(page, model, CASES, ROUNDING.inputs['mixed.gguf'])}`);
 
@@ -50,7 +50,7 @@ browserTest('where integers are faster they are used, also after a device loss',
   assert.deepEqual(await takeKernels(page), used.slice(1));
 });
 
-browserTest('they are timed only for a model that can use them, and left where slower', PATIENT, async (page) => {
+browserTest('they are timed only for a model that can use them, and left where slower', async (page) => {
   await page.evaluate(async () => (await import('/support/adapter.js')).compileNothing('probe'));
   await start(page, 'integers');
   const load = async (source, hidden) => {
@@ -67,6 +67,20 @@ browserTest('they are timed only for a model that can use them, and left where s
   assert.deepEqual(await load(TINY_LLAMA), ['matvec', 'matmul']);
   assert.deepEqual(await load(PACKED, true), ['matvec', 'matmul']);
   assert.deepEqual(await load(PACKED), ['probe', 'matvec', 'matmul']);
+});
+
+browserTest('the probe takes longer with more rounds', async (page) => {
+  await start(page);
+  const rounds = await page.evaluate(async (source) => {
+    const { compileNothing, watchProbes } = await import('/support/adapter.js');
+    const rounds = [];
+    compileNothing('probe');
+    watchProbes((kind, count) => rounds.push(count));
+    (await holdfast.loadLanguageModel(source, { contextLength: 8 })).dispose();
+    return rounds;
+  }, PACKED);
+  // They grow until a run is long enough, or else to 2^21. Other work on the machine can only end that sooner.
+  assert.ok(rounds.at(-1) > 0 && rounds.at(-1) < 2 ** 21, `rounds: ${rounds}`);
 });
 
 imageTest('an image model uses them too, and compiles its kernels during its load', async (page, { t }) => {

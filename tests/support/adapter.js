@@ -113,27 +113,56 @@ export function hideIntegerDots() {
 }
 
 /**
- * Undoes that, and makes `slow`, which is `'integers'` or `'floats'`, take many times as long when the two are timed.
- * Returns the list that collects the names of the kernels that are compiled.
+ * Calls `onEnd(kind, rounds)` whenever a run of the probe is reported finished. `kind` is `'integers'` or `'floats'`.
+ * The runs have one workgroup, since their grid fills a real GPU and would keep a software adapter for a minute.
+ */
+export function watchProbes(onEnd) {
+  const { createShaderModule, createComputePipelineAsync } = GPUDevice.prototype;
+  const { dispatchWorkgroups } = GPUComputePassEncoder.prototype;
+  const { onSubmittedWorkDone } = GPUQueue.prototype;
+  const kinds = new WeakMap();
+  let written, kind, run;
+  GPUDevice.prototype.createShaderModule = function (descriptor) {
+    const module = createShaderModule.call(this, descriptor);
+    const isInteger = descriptor.code.includes('INTEGER = true');
+    if (descriptor.label === 'probe') kinds.set(module, isInteger ? 'integers' : 'floats');
+    return module;
+  };
+  GPUDevice.prototype.createComputePipelineAsync = async function (descriptor) {
+    const pipeline = await createComputePipelineAsync.call(this, descriptor);
+    kinds.set(pipeline, kinds.get(descriptor.compute.module));
+    return pipeline;
+  };
+  // A plan writes its parameters last, and the probe's begin with its rounds.
+  intercept(GPUQueue, 'writeBuffer', (buffer, offset, bytes) => (written = bytes.slice(0, 4)));
+  intercept(GPUComputePassEncoder, 'setPipeline', (pipeline) => (kind = kinds.get(pipeline)));
+  GPUComputePassEncoder.prototype.dispatchWorkgroups = function (...grid) {
+    if (kind) run = [kind, new DataView(written.buffer).getUint32(0, true)];
+    return dispatchWorkgroups.apply(this, kind ? [1] : grid);
+  };
+  GPUQueue.prototype.onSubmittedWorkDone = function () {
+    const [done, ending] = [onSubmittedWorkDone.call(this), run];
+    run = undefined;
+    return ending ? done.then(() => onEnd(...ending)) : done;
+  };
+}
+
+/**
+ * Undoes `hideIntegerDots`, and returns the list that collects the names of the kernels that are compiled.
+ *
+ * `slow`, which is `'integers'` or `'floats'`, decides how the two are timed. On a busy machine, real runs are late by
+ * more than they differ, so each round moves the clock on: by an hour for that kind, and by ten minutes for the other.
  */
 export function offerIntegerDots(slow) {
   const features = new Set(navigator.gpu.wgslLanguageFeatures).add('packed_4x8_integer_dot_product');
   override(navigator.gpu, 'wgslLanguageFeatures', features);
+  if (slow) {
+    const now = performance.now.bind(performance);
+    let minutesAhead = 0;
+    override(performance, 'now', () => now() + 60_000 * minutesAhead);
+    watchProbes((kind, rounds) => (minutesAhead += rounds * (kind === slow ? 60 : 10)));
+  }
   const kernels = [];
-  const { createShaderModule } = GPUDevice.prototype;
-  GPUDevice.prototype.createShaderModule = function ({ label, code }) {
-    kernels.push(label);
-    const isSlow = label === 'probe' && slow === (code.includes('INTEGER = true') ? 'integers' : 'floats');
-    const rounds = isSlow ? '< 4 * params.rounds' : '< params.rounds / 16';
-    const changed = slow ? code.replace('< params.rounds', rounds) : code;
-    return createShaderModule.call(this, { label, code: changed });
-  };
-  // The probe's grid fills a real GPU, and a software adapter would take a minute over it.
-  let isProbe = false;
-  intercept(GPUComputePassEncoder, 'setPipeline', ({ label }) => (isProbe = label === 'probe'));
-  const { dispatchWorkgroups } = GPUComputePassEncoder.prototype;
-  GPUComputePassEncoder.prototype.dispatchWorkgroups = function (...grid) {
-    return dispatchWorkgroups.apply(this, slow && isProbe ? [1] : grid);
-  };
+  intercept(GPUDevice, 'createShaderModule', ({ label }) => kernels.push(label));
   return kernels;
 }
