@@ -4,11 +4,11 @@ import { SMOLLM2, browserTest } from '../support/browser.mjs';
 
 for (const [tier, quantize] of [['shipping'], ['baseline'], ['shipping', 'q8']]) {
   browserTest(`50 seeded replies on the ${tier} kernels${quantize ? ', with integers' : ''}`, async (page) => {
-    const { alone, together, disturbed, struck } = await page.evaluate(
+    const { alone, together, disturbed, struck, kernels } = await page.evaluate(
       async ([source, tier, quantize]) => {
         const { offerIntegerDots, useTier } = await import('/support/adapter.js');
         const devices = useTier(tier);
-        offerIntegerDots('floats');
+        const kernels = offerIntegerDots('floats');
         const { allAtOnce, mixedRequests, oneByOne, untilStepsAtMost } = await import('/support/company.js');
         const { destroyAt } = await import('/support/model-loss.js');
         const load = (options) => holdfast.loadLanguageModel(source, { cache: false, quantize, ...options });
@@ -17,12 +17,13 @@ for (const [tier, quantize] of [['shipping'], ['baseline'], ['shipping', 'q8']])
         const model = await load();
         const together = await untilStepsAtMost(1000, () => allAtOnce(model, requests));
         const plan = destroyAt('late', devices);
-        return { alone, together, disturbed: await allAtOnce(model, requests), struck: plan.struck };
+        return { alone, together, disturbed: await allAtOnce(model, requests), struck: plan.struck, kernels };
       },
       [SMOLLM2, tier, quantize],
     );
     const differing = (choices) =>
       [...choices.keys()].filter((seed) => JSON.stringify(choices[seed]) !== JSON.stringify(alone[seed]));
+    assert.equal(kernels.includes('matvec_integer'), Boolean(quantize), `kernels: ${[...new Set(kernels)]}`);
     assert.ok(new Set(alone.map(({ message }) => message.content)).size >= 40);
     assert.deepEqual([differing(together), differing(disturbed), struck], [[], [], true]);
   });
