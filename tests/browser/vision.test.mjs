@@ -117,10 +117,15 @@ browserTest('what is computed once, and what a failure leaves', async (page, { t
 
   await t.test('a picture is encoded once, by requests at once and through an abort', async () => {
     const { reply, tiles } = await page.evaluate(async (messages) => {
-      const controller = new AbortController();
+      const [controller, begun] = [new AbortController(), Promise.withResolvers()];
       const doomed = () => ask(messages, {}, { signal: controller.signal }).catch(String);
-      const work = () => Promise.all([doomed(), ask(messages), ask(messages, { repetition_penalty: 1.3 })]);
-      return globalThis.counting(work, (tile) => tile === 3 && queueMicrotask(() => controller.abort('aborted')));
+      // The request whose picture is decoded first gets the tower, so the others wait until the doomed one has it.
+      const behind = (more) => begun.promise.then(() => ask(messages, more));
+      const work = () => Promise.all([doomed(), behind(), behind({ repetition_penalty: 1.3 })]);
+      return globalThis.counting(work, (tile) => {
+        if (tile === 1) begun.resolve();
+        if (tile === 3) queueMicrotask(() => controller.abort('aborted'));
+      });
     }, ONE.messages);
     assert.equal(reply[0], 'aborted');
     assertIs(reply[1], ONE);
