@@ -9,6 +9,9 @@ import { addAnswer, addQuestion, clearTranscript } from './transcript.js';
 /** @typedef {import('holdfast').LanguageModel} LanguageModel */
 /** @typedef {import('holdfast').ChatMessage} Message */
 
+/** Many files set nothing for sampling. A small model then draws from all its tokens, and soon talks nonsense. */
+const MIN_P = 0.1;
+
 const prompt = element('prompt');
 const problems = problemLine(element('chat-problem'));
 const showBusy = buttonPair(element('send'), element('stop'));
@@ -95,7 +98,7 @@ async function send(retriever) {
     answered.showPassages(passages);
     const messages = [...turns, userMessage(text, pictures, passages)];
     const listeners = { onText, onReasoning: answered.addReasoning, signal };
-    const reply = await streamReply(speaker, { messages, truncation: 'auto' }, listeners);
+    const reply = await streamReply(speaker, { messages, truncation: 'auto', min_p: MIN_P }, listeners);
     const isCut = reply.promptTokens < (await speaker.countTokens({ messages }).catch(() => Infinity));
     const dropped = isCut ? '. The context is full, so the model no longer sees the oldest turns.' : '';
     answered.finish(describeSpeed(reply) + dropped);

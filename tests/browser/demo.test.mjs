@@ -201,6 +201,31 @@ browserTest('a conversation', { mounts }, async (page, { url, t }) => {
   });
 });
 
+browserTest('a model with no settings for sampling draws no unlikely token', async (page, { url }) => {
+  await open(page, url);
+  // The page's own request, with a seed and with the log probabilities that it does not ask for.
+  await page.evaluate(async () => {
+    const { LanguageModel } = await import('/holdfast/index.js');
+    const { countTokens } = LanguageModel.prototype;
+    LanguageModel.prototype.countTokens = function (request) {
+      LanguageModel.prototype.countTokens = countTokens;
+      const { create } = this.chat.completions;
+      this.chat.completions.create = async function* (request) {
+        for await (const chunk of await create({ ...request, seed: 1, logprobs: true, top_logprobs: 1 })) {
+          (globalThis.steps ??= []).push(...(chunk.choices[0].logprobs?.content ?? []));
+          yield chunk;
+        }
+      };
+      return this.countTokens(request);
+    };
+  });
+  await load(page, TINY_LLAMA);
+  await reply(page);
+  const steps = await page.evaluate(() => globalThis.steps);
+  const shares = steps.map(({ logprob, top_logprobs: [best] }) => Math.exp(logprob - best.logprob));
+  assert.ok(Math.min(...shares) >= 0.1 && Math.min(...shares) < 0.5, `shares of the likeliest: ${shares}`);
+});
+
 browserTest('losing the device', { mounts }, async (page, { url, t }) => {
   await open(page, url);
   await page.getByLabel('Models run').selectOption('worker');
