@@ -2,6 +2,7 @@
 import assert from 'node:assert/strict';
 import fs from 'node:fs';
 import path from 'node:path';
+import { USES_GPU } from '../../scripts/lib/chromium.mjs';
 import { readJson } from '../../scripts/lib/project.mjs';
 import { FIXTURES } from '../support/browser.mjs';
 import { memoryFile, readSafetensors, writeSafetensors } from '../support/checkpoints.mjs';
@@ -197,7 +198,7 @@ imageTest('three LoRAs at once agree with diffusers on quantised weights, in a w
     return images.differenceFrom('../klein-files/three-loras', image);
   }, FILES);
   // A worker's device cannot be kept off subgroup matrices, which round their operands.
-  assert.ok(mean < (process.env.GPU ? 1 : CLOSE), String(mean));
+  assert.ok(mean < (USES_GPU ? 1 : CLOSE), String(mean));
 });
 
 subtest('a LoRA that is refused, aborted or struck by a loss leaves nothing behind', async (page, { mounts }) => {
