@@ -45,3 +45,34 @@ browserTest('prompts', { mounts }, async (page, { t }) => {
     assert.deepEqual([await turn('{"city'), await turn('')], Array(2).fill(await turn('{}')));
   });
 });
+
+const STEERED = `Effort {{ reasoning_effort }}, {{ 'plain' if enable_thinking is false else 'free' }}.
+{%- for message in messages %}[{{ message.content }}]{% endfor %}{{ '[' if add_generation_prompt }}`;
+
+browserTest('an effort and a message to continue reach the prompt', async (page, { mounts }) => {
+  mounts.steered = edited('llama', { 'chat_template.jinja': STEERED });
+  const user = { role: 'user', content: 'Go' };
+  const begun = [user, { role: 'assistant', content: 'The tide' }];
+  const cases = [
+    [{ messages: [user], reasoning_effort: 'high' }, 'Effort high, free.[Go]['],
+    [{ messages: [user], reasoning_effort: 'none' }, 'Effort none, plain.[Go]['],
+    [{ messages: begun }, 'Effort , free.[Go][The tide]['],
+    [{ messages: begun, continue_final_message: true }, 'Effort , free.[Go][The tide'],
+  ];
+  const pairs = await page.evaluate(async (cases) => {
+    const model = await holdfast.loadLanguageModel('/steered/', { backend: 'auto' });
+    const greedy = { temperature: 0, max_tokens: 6 };
+    const compare = async ([request, text]) => {
+      const prompt = await model.tokenize(text);
+      const chat = await model.chat.completions.create({ ...greedy, ...request });
+      const completion = await model.completions.create({ ...greedy, prompt });
+      return [
+        [chat.usage.prompt_tokens, chat.choices[0].message.content],
+        [prompt.length, completion.choices[0].text],
+      ];
+    };
+    return Promise.all(cases.map(compare));
+  }, cases);
+  for (const [index, [found, expected]] of pairs.entries()) assert.deepEqual(found, expected, cases[index][1]);
+  assert.equal(new Set(pairs.map(([[, reply]]) => reply)).size, cases.length);
+});
